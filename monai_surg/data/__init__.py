@@ -1,0 +1,5 @@
+"""From files and videos to batches: layouts, the catalogue, splits, the cache and sampling."""
+
+import lazy_loader
+
+__getattr__, __dir__, __all__ = lazy_loader.attach_stub(__name__, __file__)

@@ -1,0 +1,71 @@
+"""From a camera's frame to a network's input: crop the black border, then resize."""
+
+from typing import NamedTuple
+
+import numpy as np
+
+_BRIGHTEST_BORDER = 32  # limited-range video that was saved as full range has its black near 16 to 24
+_ABOVE_BORDER = 8
+_LIT_SHARE = 0.15  # of a row or column; a logo or a caption in the border stays below it
+_SAMPLED_ROWS = 120
+
+
+class Box(NamedTuple):
+    """A rectangle of pixels; `bottom` and `right` lie just outside it."""
+
+    top: int
+    left: int
+    bottom: int
+    right: int
+
+    def crop(self, array: np.ndarray) -> np.ndarray:
+        """Return a view of the box in an array whose last axes are (H, W)."""
+        return array[..., self.top : self.bottom, self.left : self.right]
+
+    @property
+    def shape(self) -> tuple[int, int]:
+        return self.bottom - self.top, self.right - self.left
+
+
+def lit_box(frame: np.ndarray) -> Box | None:
+    """Return the box around the lit part of a (3, H, W) frame, or None when the frame is black."""
+    height, width = frame.shape[1:]
+    step = max(height // _SAMPLED_ROWS, 1)
+    red, green, blue = frame[:, ::step, ::step]
+    brightness = np.maximum(np.maximum(red, green), blue)
+    edges = (brightness[0], brightness[-1], brightness[:, 0], brightness[:, -1])
+    border = min(int(np.sort(edge)[len(edge) // 4]) for edge in edges)
+    lit = brightness > (border if border <= _BRIGHTEST_BORDER else 0) + _ABOVE_BORDER
+    per_row, per_column = np.count_nonzero(lit, axis=1), np.count_nonzero(lit, axis=0)
+    if per_row.sum() < 0.02 * lit.size:
+        return None
+    rows, columns = (np.flatnonzero(counts >= _LIT_SHARE * counts.max()) for counts in (per_row, per_column))
+    return Box(
+        max((int(rows[0]) - 1) * step + 1, 0),
+        max((int(columns[0]) - 1) * step + 1, 0),
+        min((int(rows[-1]) + 1) * step, height),
+        min((int(columns[-1]) + 1) * step, width),
+    )
+
+
+def resize(pixels: np.ndarray, size: tuple[int, int]) -> np.ndarray:
+    """Resize (C, H, W) linearly, with the antialiasing of Pillow and of ONNX's Resize."""
+    import torch
+
+    interleaved = torch.from_numpy(np.require(pixels.transpose(1, 2, 0), requirements="CW"))
+    batch = interleaved[None].permute(0, 3, 1, 2)
+    return torch.nn.functional.interpolate(batch, size, mode="bilinear", antialias=True)[0].numpy()
+
+
+class Framed(NamedTuple):
+    """A network's (3, h, w) uint8 input, the box it came from (None for a black frame) and the frame's (H, W)."""
+
+    pixels: np.ndarray
+    box: Box | None
+    shape: tuple[int, int]
+
+
+def frame_for_network(frame: np.ndarray, size: tuple[int, int]) -> Framed:
+    """Crop a (3, H, W) uint8 frame to its lit part and resize that to `size`."""
+    box = lit_box(frame)
+    return Framed(resize(box.crop(frame) if box else frame, size), box, (frame.shape[1], frame.shape[2]))

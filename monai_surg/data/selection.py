@@ -1,0 +1,117 @@
+"""Which frames a run trains on, which it is scored on, and which it must never see."""
+
+import re
+from collections.abc import Collection, Mapping, Sequence
+from dataclasses import dataclass, replace
+from functools import cached_property
+from pathlib import Path
+from typing import Any
+
+from monai_surg.data.catalogue import Catalogue, Record
+from monai_surg.data.checks import check_for_training
+from monai_surg.data.identity import digest, file_digest
+from monai_surg.data.layouts import read_catalogue
+from monai_surg.data.masks import mask_digest
+from monai_surg.data.splits import assign_splits, by_patient, shuffled, take_fraction
+from monai_surg.data.unlabelled import read_unlabelled
+from monai_surg.errors import UserError
+from monai_surg.progress import say
+
+
+@dataclass(frozen=True)
+class Selection:
+    """The data of one run.
+
+    Attributes:
+        pixels: for each labelled record's name, the pixel count of each class that it shows.
+    """
+
+    classes: tuple[str, ...]
+    labelled: tuple[Record, ...]
+    unlabelled: tuple[Record, ...]
+    validation: tuple[Record, ...]
+    test: tuple[Record, ...]
+    pixels: Mapping[str, Mapping[str, int]]
+
+    @cached_property
+    def fingerprint(self) -> str:
+        """A hash of the frames, the masks and their roles that holds nothing of their names."""
+        return digest(
+            self.classes,
+            *(
+                sorted(digest(file_digest(r.image), r.frame, r.mask and mask_digest(r.mask)) for r in records)
+                for records in (self.labelled, self.unlabelled, self.validation)
+            ),
+        )
+
+    def catalogue(self) -> Catalogue:
+        return Catalogue((*self.labelled, *self.validation, *self.test, *self.unlabelled), self.classes, "run")
+
+
+def select_data(
+    dataset_dir: str | Path | Sequence[str | Path],
+    *,
+    unlabelled_dir: str | Path | None = None,
+    classes: str | Sequence[str] | None = None,
+    labelled_fraction: float = 1.0,
+    unlabelled_fraction: float = 1.0,
+    patient_fraction: float = 1.0,
+    fixed_pool: bool = False,
+    val_patients: Sequence[str] | None = None,
+    unlabelled_rate: float = 1.0,
+    seed: int = 0,
+    split_seed: int = 0,
+    options: Mapping[str, Any] | None = None,
+) -> Selection:
+    """Read, split and check the data, and draw the fractions.
+
+    Args:
+        labelled_fraction: of each training patient's masks. Frames that lose theirs join the unlabelled pool.
+        unlabelled_fraction: of that whole pool.
+        patient_fraction: of the training patients. The others are not used at all.
+        fixed_pool: put every training frame in the pool, so that it does not change with `labelled_fraction`.
+        unlabelled_rate: frames a second taken from unlabelled video.
+        options: passed to `read_catalogue`.
+    """
+    catalogue = assign_splits(
+        read_catalogue(dataset_dir, **(options or {})), seed=split_seed, val_patients=val_patients
+    )
+    wanted = catalogue.find_classes(classes)
+    held_out = {record.patient for record in catalogue.records if record.split != "train"}
+    raw = read_unlabelled(Path(unlabelled_dir), rate=unlabelled_rate) if unlabelled_dir else []
+    raw = [replace(record, name=f"unlabelled/{record.name}") for record in _without(raw, held_out)]
+    pixels = check_for_training(catalogue, raw)
+
+    annotated = [record for record in catalogue.records if record.mask and set(record.mask.covers) & set(wanted)]
+    patients = shuffled({record.patient for record in annotated} - held_out, seed)
+    dropped = set(patients[max(round(patient_fraction * len(patients)), 1) :])
+    unused = held_out | dropped
+    labelled = take_fraction([r for r in annotated if r.patient not in unused], labelled_fraction, seed)
+    taken = set() if fixed_pool else {record.name for record in labelled}
+    pool = [replace(r, mask=None) for r in catalogue.records if r.patient not in unused and r.name not in taken]
+    validation, test = ([record for record in annotated if record.split == split] for split in ("val", "test"))
+    if not labelled or not validation:
+        raise UserError(
+            f"{dataset_dir} has masks for {len(by_patient(labelled))} training and {len(by_patient(validation))} "
+            "validation patients. A model is scored on a patient it has not seen: outline frames of at least two."
+        )
+    absent = [name for name in wanted if not any(name in pixels[record.name] for record in labelled)]
+    if absent:
+        present = ",".join(name for name in wanted if name not in absent)
+        raise UserError(
+            f"No training mask in {dataset_dir} shows {', '.join(absent)}. Outline some frames that do"
+            + (f", or set classes to {present}." if present else ".")
+        )
+    unlabelled = take_fraction(pool + _without(raw, dropped), unlabelled_fraction, seed)
+    return Selection(wanted, tuple(labelled), tuple(unlabelled), tuple(validation), tuple(test), pixels)
+
+
+def _without(records: Sequence[Record], patients: Collection[str]) -> list[Record]:
+    """Leave out the records that are named after one of `patients`, such as `video17_part2.mp4`."""
+    if not patients:
+        return list(records)
+    named = re.compile(rf"({'|'.join(map(re.escape, patients))})(?![^\W_])", re.IGNORECASE)
+    left_out = {record.patient for record in records if named.match(record.patient)}
+    if left_out:
+        say(f"Left out of the unlabelled data, as held-out patients: {', '.join(sorted(left_out))}.")
+    return [record for record in records if record.patient not in left_out]

@@ -1,0 +1,23 @@
+"""The error that a user can put right, and how it is found inside MONAI's wrappers."""
+
+import difflib
+from collections.abc import Iterable
+
+
+class UserError(Exception):
+    """A mistake in the input. The message names the file, the cause and the fix."""
+
+
+def suggest(word: str, known: Iterable[str]) -> str:
+    """Return " Did you mean 'x'?" for the nearest known word, or nothing when none is near."""
+    nearest = difflib.get_close_matches(word, list(known), n=1, cutoff=0.5)
+    return f" Did you mean '{nearest[0]}'?" if nearest else ""
+
+
+def explain(error: BaseException) -> str | None:
+    """Return the line to show for an error or its causes, or None for a fault that deserves a traceback."""
+    if isinstance(error, UserError):
+        return str(error)
+    if isinstance(error, OSError) and error.strerror:
+        return f"{error.filename or 'A file'}: {error.strerror}. Check the path, its permissions and the free space."
+    return explain(error.__cause__) if error.__cause__ else None

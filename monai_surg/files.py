@@ -1,0 +1,55 @@
+"""Writing files so that nothing is lost, and the folders that belong to the user."""
+
+import json
+import os
+import uuid
+from collections.abc import Iterator
+from contextlib import contextmanager
+from pathlib import Path
+from typing import Any
+
+import platformdirs
+
+from monai_surg.errors import UserError
+
+
+@contextmanager
+def atomic(path: Path, *, durable: bool = True) -> Iterator[Path]:
+    """Yield a scratch path that replaces `path` on success. After a failure or a kill, `path` is as it was."""
+    path.parent.mkdir(parents=True, exist_ok=True)
+    scratch = path.with_name(f".{uuid.uuid4().hex}.partial{path.suffix}")
+    try:
+        yield scratch
+        if durable:
+            with scratch.open("rb+") as written:
+                os.fsync(written.fileno())
+        scratch.replace(path)
+    finally:
+        scratch.unlink(missing_ok=True)
+
+
+def write_json(path: Path, content: Any) -> None:
+    """Write JSON atomically. Paths become strings."""
+    with atomic(path) as scratch:
+        scratch.write_text(json.dumps(content, indent=2, default=os.fspath) + "\n", encoding="utf-8")
+
+
+def read_json(path: Path) -> Any:
+    """Read JSON, naming the file and the line when it is not valid."""
+    try:
+        return json.loads(path.read_bytes())
+    except (ValueError, RecursionError) as error:
+        raise UserError(f"{path} is not valid JSON ({error}). Correct it or save it again.") from error
+
+
+def require_vacant(folder: Path) -> None:
+    """Refuse an output folder that already holds something."""
+    if folder.exists() and (not folder.is_dir() or any(folder.iterdir())):
+        raise UserError(f"{folder} already exists and is not empty. Choose another output folder, or move it away.")
+
+
+def state_folder() -> Path:
+    """The user's private folder for what must outlive the cache. `MONAI_SURG_HOME` moves it."""
+    folder = Path(os.environ.get("MONAI_SURG_HOME") or platformdirs.user_state_path("monai-surg"))
+    folder.mkdir(mode=0o700, parents=True, exist_ok=True)
+    return folder

@@ -1,0 +1,35 @@
+"""What a trained model needs besides its weights."""
+
+from collections.abc import Mapping
+from dataclasses import dataclass
+from typing import Any
+
+
+@dataclass(frozen=True)
+class ModelSpec:
+    """How frames enter a model and how its output becomes a mask.
+
+    Attributes:
+        classes: the outputs after the background. Class i is value i + 1 in a mask.
+        size: the (height, width) to which the lit part of a frame is resized.
+        parts: for an output that merges classes of the data, their names.
+        threshold: the probability that a one-class model must pass. Several classes compete by argmax.
+        fill_holes: whether background that a class encloses becomes that class.
+        flip: whether the prediction is averaged with that of the mirrored frame.
+    """
+
+    classes: tuple[str, ...]
+    size: tuple[int, int]
+    parts: Mapping[str, tuple[str, ...]] | None = None
+    threshold: float = 0.5
+    fill_holes: bool = False
+    flip: bool = False
+
+    def parts_of(self, name: str) -> tuple[str, ...]:
+        """The classes of the data that an output stands for."""
+        return (self.parts or {}).get(name, (name,))
+
+    @classmethod
+    def from_json(cls, fields: Mapping[str, Any]) -> "ModelSpec":
+        parts = {name: tuple(members) for name, members in (fields.get("parts") or {}).items()}
+        return cls(**{**fields, "classes": tuple(fields["classes"]), "size": tuple(fields["size"]), "parts": parts})

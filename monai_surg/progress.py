@@ -1,0 +1,70 @@
+"""Messages and progress, on standard error so that standard output stays for results."""
+
+import time
+from collections.abc import Iterable, Iterator
+from datetime import timedelta
+from typing import Self, TypeVar
+
+from rich.console import Console
+from rich.progress import BarColumn, TextColumn
+from rich.progress import Progress as Bars
+
+T = TypeVar("T")
+
+_SECONDS_BETWEEN_LINES = 15
+_console = Console(stderr=True, markup=False, highlight=False, emoji=False, soft_wrap=True)
+
+
+def say(message: str) -> None:
+    """Tell the user something."""
+    _console.print(message)
+
+
+class Progress:
+    """A bar with the time remaining on a terminal, and a line now and then in a log."""
+
+    def __init__(self, title: str) -> None:
+        self._title = title
+        self._started = self._shown = time.monotonic()
+        self._first: float | None = None
+        self._bars = Bars(
+            BarColumn(bar_width=24),
+            TextColumn("{task.description}", markup=False),
+            console=_console,
+            transient=True,
+            redirect_stdout=False,
+            refresh_per_second=2,
+        )
+        self._task = self._bars.add_task(title, total=1)
+
+    def __enter__(self) -> Self:
+        if _console.is_terminal:
+            self._bars.start()
+        return self
+
+    def __exit__(self, *_: object) -> None:
+        if _console.is_terminal:
+            self._bars.stop()
+
+    def update(self, done: float, note: str = "") -> None:
+        """Report that the fraction `done` of the work is finished."""
+        now = time.monotonic()
+        if self._first is None:
+            self._first, self._started = done, now
+        if done <= self._first or now - self._shown < (0.2 if _console.is_terminal else _SECONDS_BETWEEN_LINES):
+            return
+        self._shown = now
+        left = timedelta(seconds=round((now - self._started) * max(1 - done, 0) / (done - self._first)))
+        line = f"{self._title}: {done:.0%}, {left} left  {note}".rstrip()
+        if _console.is_terminal:
+            self._bars.update(self._task, completed=done, description=line)
+        else:
+            say(line)
+
+
+def track(items: Iterable[T], title: str, total: int) -> Iterator[T]:
+    """Yield `items`, showing progress."""
+    with Progress(title) as progress:
+        for count, item in enumerate(items, 1):
+            yield item
+            progress.update(count / max(total, 1))

@@ -1,0 +1,1 @@
+"""Cross-validation, ablations, data planning, comparison and blind ranking."""
