@@ -1,0 +1,81 @@
+"""The answers to what a data set's files leave open."""
+
+import re
+from collections.abc import Mapping
+from dataclasses import dataclass, field, fields
+from typing import Any, Self
+
+from monai_surg.errors import UserError, suggest
+
+_CHOICES = {
+    "value_255": ("foreground", "unlabelled"),
+    "empty_masks": ("absent", "unlabelled"),
+    "first_frame": ("0", "1"),
+    "same_names": ("same_patient", "different_patients"),
+}
+_FORMS = {"merge": "grasper+hook:tool", "rename": "Leber:liver"}
+
+
+def how_to_set(name: str, value: str) -> str:
+    """An option as it is typed, for messages."""
+    return f"--data {name}={value}"
+
+
+@dataclass(frozen=True)
+class ReadOptions:
+    """The options of `read_catalogue`. docs/data.md says when each is needed.
+
+    Attributes:
+        patient_pattern: searched for in each frame's name; its first group, or else the match, is the patient.
+        merge: the new name of each class that is merged. `rename` is the same, and is applied first.
+    """
+
+    layout: str | None = None
+    patient_pattern: re.Pattern[str] | None = None
+    merge: Mapping[str, str] = field(default_factory=dict)
+    rename: Mapping[str, str] = field(default_factory=dict)
+    value_255: str | None = None
+    empty_masks: str | None = None
+    first_frame: str | None = None
+    same_names: str | None = None
+
+    @classmethod
+    def parse(cls, given: Mapping[str, Any]) -> Self:
+        """Check options that come from a command line or a config."""
+        known = [option.name for option in fields(cls)]
+        for name in given:
+            if name not in known:
+                raise UserError(f"There is no data option '{name}'.{suggest(name, known)} Use: {', '.join(known)}.")
+        return cls(**{name: _parse(name, value) for name, value in given.items() if value is not None})
+
+
+def _parse(name: str, value: Any) -> Any:
+    if name in _FORMS:
+        return _new_names(name, value)
+    if name == "patient_pattern":
+        try:
+            return re.compile(str(value))
+        except re.error as error:
+            raise UserError(
+                f"patient_pattern '{value}' is not a regular expression ({error}). Write it like '(case[0-9]+)_'."
+            ) from error
+    choice = str(value).strip().lower().replace("unlabeled", "unlabelled")
+    if name in _CHOICES and choice not in _CHOICES[name]:
+        raise UserError(f"The data option {name} cannot be '{value}'. Set it to {' or '.join(_CHOICES[name])}.")
+    return choice
+
+
+def _new_names(option: str, value: Any) -> dict[str, str]:
+    """Read `a+b:new,c:other`, or a config's {new: [a, b]} for a merge and {old: new} for a renaming."""
+    if isinstance(value, Mapping):
+        pairs = [(v, k) if option == "merge" else (k, v) for k, v in value.items()]
+        value = [f"{'+'.join(map(str, old)) if isinstance(old, list | tuple) else old}:{new}" for old, new in pairs]
+    names: dict[str, str] = {}
+    for rule in (",".join(map(str, value)) if isinstance(value, list | tuple) else str(value)).split(","):
+        olds, _, new = (part.strip() for part in rule.rpartition(":"))
+        if rule.strip() and not (olds and new):
+            raise UserError(f"The data option {option} cannot be '{rule}'. Write it like {option}={_FORMS[option]}.")
+        for old in filter(None, map(str.strip, olds.split("+"))):
+            if names.setdefault(old, new) != new:
+                raise UserError(f"{option} turns '{old}' into both '{names[old]}' and '{new}'. Keep one of them.")
+    return names

@@ -1,0 +1,84 @@
+"""Tables as people type them and spreadsheets save them."""
+
+import csv
+import io
+import re
+from collections.abc import Collection, Iterator, Mapping, Sequence
+from pathlib import Path
+
+from monai_surg.data.limits import require_small
+from monai_surg.errors import UserError
+
+_SEPARATORS = ",;\t|"
+_HEADER_WITHIN = 30
+
+
+class Row(dict[str, str]):
+    """The stripped cells of one row, by column. `where` names the file and the line, for messages."""
+
+    where: str
+
+
+def read_text(path: Path) -> str:
+    """Read a text file that a user wrote."""
+    require_small(path)
+    try:
+        return path.read_text(encoding="utf-8-sig")
+    except UnicodeDecodeError as error:
+        raise UserError(f"{path} is not UTF-8 text. Save it again as UTF-8 (in Excel, 'CSV UTF-8').") from error
+
+
+def read_table(path: Path, columns: Mapping[str, Sequence[str]], optional: Collection[str] = ()) -> list[Row]:
+    """Return the rows of a CSV file, with the wanted `columns`, each given with its other names.
+
+    The separator may be a comma, semicolon, tab or bar. Case, spaces and punctuation in a heading do not matter.
+    Titles above the header, empty rows, `#` comments, repeated headers and other columns are passed over.
+    A column in `optional` may be absent or have empty cells, which read as "".
+    """
+    text = read_text(path)
+    names = {_key(alias): column for column, aliases in columns.items() for alias in (column, *aliases)}
+    required = [column for column in columns if column not in optional]
+    for separator in sorted(_SEPARATORS, key=text[:4096].count, reverse=True):
+        rows = _split(path, text, separator)
+        for _, (line, header) in zip(range(_HEADER_WITHIN), rows, strict=False):
+            found = [names.get(_key(cell)) for cell in header]
+            if set(required) <= set(found):
+                for column in columns:
+                    if found.count(column) > 1:
+                        twins = " and ".join(f"'{h}'" for h, f in zip(header, found, strict=True) if f == column)
+                        raise UserError(f"{path}, line {line}: {twins} could each be the {column}. Keep one of them.")
+                return [
+                    _row(f"{path}, line {line}", cells, found, columns, required)
+                    for line, cells in rows
+                    if cells != header
+                ]
+    raise UserError(f"{path} has no header with the columns {', '.join(required)}. Add one above the first row.")
+
+
+def _key(heading: str) -> str:
+    return re.sub(r"[\W_]+", "", heading.casefold())
+
+
+def _split(path: Path, text: str, separator: str) -> Iterator[tuple[int, list[str]]]:
+    reader = csv.reader(io.StringIO(text), delimiter=separator, skipinitialspace=True)
+    try:
+        for row in reader:
+            cells = [cell.strip() for cell in row]
+            if any(cells) and not (cells[0].startswith("#") and not any(cells[1:])):
+                yield reader.line_num, cells
+    except csv.Error as error:
+        raise UserError(f"{path}, line {reader.line_num} is not CSV ({error}). Check its quotation marks.") from error
+
+
+def _row(
+    where: str, cells: list[str], found: list[str | None], columns: Collection[str], required: Sequence[str]
+) -> Row:
+    if any(cells[len(found) :]):
+        raise UserError(f"{where} has more cells than the header. Put quotes around a cell that holds the separator.")
+    row = Row(dict.fromkeys(columns, ""))
+    row.update((column, cell) for column, cell in zip(found, cells, strict=False) if column)
+    row.where = where
+    for column in required:
+        if not row[column]:
+            raise UserError(f"{where} has no {column}. Fill it in, or remove the row.")
+    return row
