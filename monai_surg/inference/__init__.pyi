@@ -1,6 +1,12 @@
+from .evaluation import evaluate as evaluate
+from .overlay import draw_overlay as draw_overlay
+from .predict_files import predict as predict
 from .predictor import Prediction as Prediction
 from .predictor import Predictor as Predictor
 from .run import Run as Run
 from .run import load_predictor as load_predictor
 from .run import open_run as open_run
+from .scores import Scores as Scores
+from .settings import PredictSettings as PredictSettings
+from .settings import Style as Style
 from .spec import ModelSpec as ModelSpec
