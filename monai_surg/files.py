@@ -53,3 +53,10 @@ def state_folder() -> Path:
     folder = Path(os.environ.get("MONAI_SURG_HOME") or platformdirs.user_state_path("monai-surg"))
     folder.mkdir(mode=0o700, parents=True, exist_ok=True)
     return folder
+
+
+def cache_folder(parent: str | Path | None = None) -> Path:
+    """The user's private folder for what can be rebuilt. `parent` or `MONAI_SURG_CACHE` moves it."""
+    folder = Path(parent or os.environ.get("MONAI_SURG_CACHE") or platformdirs.user_cache_path()) / "monai-surg"
+    folder.mkdir(mode=0o700, parents=True, exist_ok=True)
+    return folder
