@@ -4,6 +4,11 @@ import sys
 
 import typer
 
+from monai_surg.cli.export import export
+from monai_surg.cli.predict import predict
+from monai_surg.cli.housekeeping import bundles, cache, sync
+from monai_surg.cli.train import distil, train
+from monai_surg.cli.demo import demo
 from monai_surg.errors import explain
 from monai_surg.progress import say
 
@@ -13,6 +18,14 @@ app = typer.Typer(
     add_completion=False,
     pretty_exceptions_enable=False,
 )
+app.command()(demo)
+app.command()(train)
+app.command()(distil)
+app.command()(predict)
+app.command()(export)
+app.command()(bundles)
+app.command()(cache)
+app.command()(sync)
 
 
 def main() -> None:

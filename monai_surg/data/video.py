@@ -1,53 +1,73 @@
-"""Reading video through PyAV. Frame n is the nth frame in display order."""
+"""Reading video through PyAV. Frame n is the nth frame in display order, as a player shows it."""
 
 from collections.abc import Iterator, Sequence
-from contextlib import contextmanager
-from functools import lru_cache
+from fractions import Fraction
+from itertools import chain
 from pathlib import Path
 from typing import TYPE_CHECKING
 
+import cv2
 import numpy as np
 
+from monai_surg.data.video_index import VideoIndex, decode_packets, index_video, open_video, read_packets
 from monai_surg.errors import UserError
 
 if TYPE_CHECKING:
     from av import VideoFrame, VideoStream
     from av.container import InputContainer
 
-VIDEO_SUFFIXES = frozenset({".mp4", ".m4v", ".mov", ".mkv", ".avi", ".webm", ".mpg", ".mpeg", ".wmv", ".mts"})
+__all__ = [
+    "VIDEO_SUFFIXES",
+    "decode_video",
+    "frame_times",
+    "open_video",
+    "read_video_frames",
+    "sample_indices",
+    "to_rgb",
+]
+
+VIDEO_SUFFIXES = frozenset(
+    {".mp4", ".m4v", ".mov", ".mkv", ".avi", ".webm", ".mpg", ".mpeg", ".wmv", ".mts", ".m2ts", ".ts", ".mxf", ".flv"}
+)
+_UNSPECIFIED_MATRIX = 2
+_FRAMES_WORTH_A_SEEK = 8
 
 
-@contextmanager
-def open_video(path: Path) -> Iterator[tuple["InputContainer", "VideoStream"]]:
-    """Yield a file's container and its first video stream."""
-    import av
+class _Display:
+    """Turns one stream's frames into RGB, with square pixels, turned and mirrored as its first frame asks."""
 
-    try:
-        with av.open(str(path.absolute())) as container:
-            if not container.streams.video:
-                raise UserError(f"{path} has no video stream. Give a file with pictures in it.")
-            yield container, container.streams.video[0]
-    except av.FFmpegError as error:
-        raise UserError(f"{path} cannot be read as a video ({error.strerror}). Replace it or remove it.") from error
+    def __init__(self, first: "VideoFrame", size: tuple[int, int], aspect: Fraction | None) -> None:
+        from av.video.reformatter import VideoReformatter
+
+        self._reformatter = VideoReformatter()
+        self._height, self._width = size[0], round(size[1] * (aspect or 1))
+        matrix = first.side_data.get("DISPLAYMATRIX")
+        a, b, _, c, d = np.frombuffer(matrix, np.int32)[:5].tolist() if matrix else (1, 0, 0, 0, 1)
+        self._transposed = abs(b) > abs(a)  # the matrix shows (x, y) at (ax + cy, bx + dy)
+        across, down = (c, b) if self._transposed else (a, d)
+        self._flips = [axis for axis, sign in enumerate((down, across)) if sign < 0]
+
+    def __call__(self, frame: "VideoFrame") -> np.ndarray:
+        # Players take untagged high-definition video as BT.709. FFmpeg alone would take it as BT.601.
+        guess = frame.colorspace == _UNSPECIFIED_MATRIX and (frame.width >= 1280 or frame.height > 576)
+        pixels = self._reformatter.reformat(
+            frame, self._width, self._height, "rgb24", src_colorspace="itu709" if guess else None, threads=1
+        ).to_ndarray()
+        if self._transposed:
+            pixels = cv2.transpose(pixels)
+        for axis in self._flips:
+            pixels = cv2.flip(pixels, axis)
+        return np.ascontiguousarray(pixels).transpose(2, 0, 1)
 
 
-def to_rgb(frame: "VideoFrame") -> np.ndarray:
-    """Return a decoded frame as (3, H, W) RGB, turned as a player shows it."""
-    pixels = np.rot90(frame.to_ndarray(format="rgb24"), round(frame.rotation / 90))
-    return np.ascontiguousarray(pixels).transpose(2, 0, 1)
-
-
-@lru_cache(maxsize=64)
-def _timestamps(path: Path, _changed: int) -> tuple[np.ndarray, float]:
-    with open_video(path) as (container, stream):
-        stamps = [packet.pts for packet in container.demux(stream) if packet.pts is not None and not packet.is_discard]
-        return np.sort(stamps), float(stream.time_base or 1)
+def to_rgb(frame: "VideoFrame", aspect: Fraction | None = None) -> np.ndarray:
+    """Return a decoded frame as (3, H, W) RGB, as a player shows it. `aspect` is the stream's sample aspect ratio."""
+    return _Display(frame, (frame.height, frame.width), aspect)(frame)
 
 
 def frame_times(path: Path) -> np.ndarray:
-    """Return each frame's time in seconds from the first, without decoding."""
-    stamps, unit = _timestamps(path, path.stat().st_ctime_ns)
-    return (stamps - stamps[:1]) * unit
+    """Return each frame's time in seconds from the first, without decoding the video."""
+    return index_video(path).times
 
 
 def sample_indices(path: Path, rate: float) -> list[int]:
@@ -56,15 +76,62 @@ def sample_indices(path: Path, rate: float) -> list[int]:
 
 
 def read_video_frames(path: Path, indices: Sequence[int]) -> Iterator[np.ndarray]:
-    """Yield the frames at ascending `indices`, after one seek to the first."""
-    stamps, _ = _timestamps(path, path.stat().st_ctime_ns)
-    if indices[-1] >= len(stamps):
-        raise UserError(f"{path} has frames 0 to {len(stamps) - 1}, and no frame {indices[-1]}. Number masks from 0.")
+    """Yield the frames at ascending `indices`, or raise `UserError` at one that is missing or damaged."""
+    count = len(frame_times(path))
+    if len(indices) and indices[-1] >= count:
+        raise UserError(f"{path} has frames 0 to {count - 1}, and no frame {indices[-1]}. Number masks from 0.")
+    for index, frame in decode_video(path, indices):
+        if frame is None:
+            raise UserError(f"{path} is damaged at frame {index}. Replace it or remove it.")
+        yield frame
+
+
+def decode_video(path: Path, indices: Sequence[int]) -> Iterator[tuple[int, np.ndarray | None]]:
+    """Yield each of the ascending `indices` with its frame, or with None where the frame is damaged."""
+    index = index_video(path)
     with open_video(path) as (container, stream):
-        container.seek(int(stamps[indices[0]]), stream=stream)
-        decoded = container.decode(stream)
-        for index in indices:
-            frame = next((frame for frame in decoded if frame.pts == stamps[index]), None)
-            if frame is None:
-                raise UserError(f"{path} is damaged at frame {index}. Replace it or remove it.")
-            yield to_rgb(frame)
+        size, display = (stream.height, stream.width), None
+        decoded = _numbered(container, stream, index)
+        at, frame = -1, None
+        for wanted in indices:
+            if index.stamps is not None and wanted - at > _FRAMES_WORTH_A_SEEK:
+                key = index.keys[max(np.searchsorted(index.keys, wanted, "right") - 1, 0)]
+                if key - at > _FRAMES_WORTH_A_SEEK:
+                    decoded = _seek(container, stream, index, int(key))
+            while at < wanted:
+                at, frame = next(decoded, (len(index.times), None))
+            if frame is None or at != wanted or frame.is_corrupt:
+                yield wanted, None
+                continue
+            display = display or _Display(
+                frame, size if all(size) else (frame.height, frame.width), stream.sample_aspect_ratio
+            )
+            yield wanted, display(frame)
+
+
+def _numbered(
+    container: "InputContainer", stream: "VideoStream", index: VideoIndex
+) -> Iterator[tuple[int, "VideoFrame"]]:
+    """Decode from where the container stands, and give each frame its index."""
+    for count, frame in enumerate(decode_packets(stream, read_packets(container, stream))):
+        if index.stamps is None:
+            yield count, frame
+        elif frame.pts is not None:
+            at = int(index.stamps.searchsorted(frame.pts))
+            if at < len(index.stamps) and index.stamps[at] == frame.pts:
+                yield at, frame
+
+
+def _seek(
+    container: "InputContainer", stream: "VideoStream", index: VideoIndex, key: int
+) -> Iterator[tuple[int, "VideoFrame"]]:
+    """Decode from a key frame or earlier. Where a format has no seek table, a seek can land late: aim further back."""
+    assert index.stamps is not None
+    aim, back = key, 4
+    while True:
+        container.seek(int(index.stamps[max(aim, 0)]) - (aim < 0) * int(1 / (stream.time_base or 1)), stream=stream)
+        decoded = _numbered(container, stream, index)
+        first = next(decoded, None)
+        if aim < 0 or (first and first[0] <= key):
+            return chain([first] if first else [], decoded)
+        aim, back = aim - back, back * 4

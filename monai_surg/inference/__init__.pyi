@@ -10,3 +10,6 @@ from .scores import Scores as Scores
 from .settings import PredictSettings as PredictSettings
 from .settings import Style as Style
 from .spec import ModelSpec as ModelSpec
+from .export import export_run as export_run
+from .live import LivePredictor as LivePredictor
+from .smoothing import TemporalSmoother as TemporalSmoother

@@ -2,6 +2,7 @@
 
 from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass
+from functools import cached_property
 from itertools import islice
 
 import cv2
@@ -38,6 +39,11 @@ class Prediction:
         """The (classes + 1, H, W) float32 probabilities."""
         return np.stack([self.probability(value) for value in range(len(self.scores))])
 
+    @cached_property
+    def labels(self) -> np.ndarray:
+        """`mask()`, computed once for all who read it."""
+        return self.mask()
+
     def mask(self) -> np.ndarray:
         """The (H, W) uint8 mask: 0 for the background and i + 1 for `spec.classes[i]`."""
         full = np.zeros(self.shape, np.uint8)
@@ -52,9 +58,14 @@ class Prediction:
 
 
 class Predictor:
-    """Crop, resize and run a network on (3, H, W) RGB uint8 frames of any size."""
+    """Crop, resize and run a network on (3, H, W) RGB uint8 frames of any size.
 
-    def __init__(self, runtime: Runtime, spec: ModelSpec, *, batch_size: int = 4) -> None:
+    Args:
+        workers: how many threads should call it at once to keep the runtime busy.
+    """
+
+    def __init__(self, runtime: Runtime, spec: ModelSpec, *, batch_size: int = 4, workers: int = 1) -> None:
+        self.workers = workers
         self.runtime = runtime
         self.spec = spec
         self.batch_size = batch_size
@@ -105,6 +116,6 @@ def _argmax(scores: np.ndarray, box: Box) -> np.ndarray:
     for value in range(1, len(scores)):
         if scores[value].max() >= 1 / len(scores):  # a class below that is never the most probable
             enlarged = _enlarge(scores[value], box)
-            labels[enlarged > best] = value
+            np.maximum(labels, (enlarged > best).view(np.uint8) * np.uint8(value), out=labels)
             np.maximum(best, enlarged, out=best)
     return labels

@@ -1,6 +1,5 @@
 """Opening a trained run. Runs get shared, so nothing in one is executed."""
 
-import pkgutil
 from dataclasses import dataclass
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
@@ -15,14 +14,7 @@ if TYPE_CHECKING:
     from monai_surg.inference.predictor import Predictor
 
 FORMAT_VERSION = 1
-_NETWORK_MODULES = (
-    "monai_surg.networks.",
-    "monai.networks.nets.",
-    "segmentation_models_pytorch.",
-    "torchvision.models.",
-)
-# With these a constructor would read a file or download one. A run's weights are all in model.pt.
-_FETCHING_ARGUMENTS = ("weights", "pretrain", "path", "download", "url", "checkpoint")
+_MOST_WORKERS = 8  # each holds frames and activations of its own
 
 
 @dataclass(frozen=True)
@@ -39,7 +31,15 @@ class Run:
 
     @property
     def network_config(self) -> dict[str, Any]:
-        return read_json(self.folder / "configs" / "inference.json")["network_def"]
+        path = self.folder / "configs" / "inference.json"
+        match read_json(path):
+            case {"network_def": {"_target_": str()} as config}:
+                return config
+        raise UserError(f"{path} has no network_def with a _target_. Copy the run again.")
+
+    @property
+    def weights(self) -> Path:
+        return self.folder / "models" / "model.pt"
 
     def network(self, *, device: str = "cpu", trust: bool = False) -> "nn.Module":
         """Build the network, with its weights, in evaluation mode. `trust` allows a class of the user's own."""
@@ -47,15 +47,15 @@ class Run:
 
         import torch
 
+        from monai_surg.inference.network_config import build_network
         from monai_surg.networks.device import choose_device
 
-        network = _build(self.network_config, self.folder, trust=trust)
-        weights = self.folder / "models" / "model.pt"
+        network = build_network(self.network_config, self.folder, trust=trust)
         try:
-            network.load_state_dict(torch.load(weights, map_location="cpu", weights_only=True))
+            network.load_state_dict(torch.load(self.weights, map_location="cpu", weights_only=True))
         except (RuntimeError, TypeError, EOFError, pickle.UnpicklingError) as error:
             raise UserError(
-                f"{weights} does not hold the weights of this run's network. Copy the run again."
+                f"{self.weights} does not hold the weights of this run's network. Copy the run again."
             ) from error
         return network.to(choose_device(device), memory_format=torch.channels_last).eval()  # type: ignore[call-overload]
 
@@ -64,55 +64,35 @@ def open_run(folder: str | Path) -> Run:
     """Read a run's description, without loading its network."""
     folder = Path(folder)
     path = folder / "configs" / "metadata.json"
-    described = read_json(path).get("monai_surg") if path.is_file() else None
-    if not described:
+    metadata = read_json(path) if path.is_file() else None
+    if not isinstance(metadata, dict) or "monai_surg" not in metadata:
         raise UserError(f"{folder} is not a finished run. Give the output folder of a training that has ended.")
-    if described["format_version"] > FORMAT_VERSION:
-        raise UserError(f"{folder} was written by a newer monai-surg. Upgrade to open it.")
-    return Run(folder, ModelSpec.from_json(described["model"]), described["training"])
-
-
-def load_predictor(folder: str | Path, *, device: str = "auto", trust: bool = False) -> "Predictor":
-    """Return the predictor of a trained run."""
-    from monai_surg.inference.predictor import Predictor
-    from monai_surg.inference.runtimes import TorchRuntime
-
-    run = open_run(folder)
-    return Predictor(TorchRuntime(run.network(device=device, trust=trust)), run.spec)
-
-
-def _build(config: dict[str, Any], folder: Path, *, trust: bool) -> "nn.Module":
-    from torch import nn
-
-    if trust:
-        from monai.bundle import ConfigParser
-
-        return ConfigParser({"network": config}).get_parsed_content("network")
-    arguments = dict(config)
-    target = str(arguments.pop("_target_"))
-    refusal = UserError(
-        f"{folder} builds its network with '{target}' in a way that could run code or fetch files. "
-        "Pass --trust if you know where the run came from."
-    )
-    fetches = any(
-        value not in (None, False, "none") and any(word in key for word in _FETCHING_ARGUMENTS)
-        for key, value in arguments.items()
-    )
-    if fetches or not target.startswith(_NETWORK_MODULES) or not _is_plain(arguments):
-        raise refusal
     try:
-        kind = pkgutil.resolve_name(target)
-    except (ImportError, AttributeError, ValueError) as error:
-        raise UserError(f"{folder} needs the network '{target}'. Install the package that has it.") from error
-    if not (isinstance(kind, type) and issubclass(kind, nn.Module) and kind.__module__.startswith(_NETWORK_MODULES)):
-        raise refusal
-    return kind(**arguments)
+        described = metadata["monai_surg"]
+        if described["format_version"] > FORMAT_VERSION:
+            raise UserError(f"{folder} was written by a newer monai-surg. Upgrade to open it.")
+        return Run(folder, ModelSpec.from_json(described["model"]), described["training"])
+    except (KeyError, TypeError, AttributeError) as error:
+        raise UserError(f"{path} does not describe a model ({error!r}). Copy the run again.") from error
 
 
-def _is_plain(value: Any) -> bool:
-    """Whether an argument is data alone: no component, expression, reference, macro or hub address."""
-    if isinstance(value, dict):
-        return "_target_" not in value and _is_plain(list(value.values()))
-    if isinstance(value, list):
-        return all(map(_is_plain, value))
-    return not isinstance(value, str) or not (value.startswith(("$", "@", "%")) or ":" in value)
+def load_predictor(
+    folder: str | Path, *, device: str = "auto", trust: bool = False, runtime: str = "auto", throughput: bool = False
+) -> "Predictor":
+    """Return the predictor of a trained run or an export. A frame's mask does not depend on its batch.
+
+    Args:
+        runtime: auto, openvino, onnxruntime or torch. auto takes the first that agrees with the eager network.
+        throughput: give each core a frame of its own, which suits a file, in place of answering one frame soonest.
+    """
+    run = open_run(folder)
+
+    import torch
+
+    from monai_surg.inference.predictor import Predictor
+    from monai_surg.inference.runtime_choice import choose_runtime
+
+    cores = torch.get_num_threads()
+    workers = min(cores, _MOST_WORKERS) if throughput else 1
+    chosen = choose_runtime(run, runtime, device=device, trust=trust, threads=cores // workers)
+    return Predictor(chosen, run.spec, workers=1 if chosen.name == "torch" else workers)

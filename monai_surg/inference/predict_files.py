@@ -1,0 +1,98 @@
+"""Predicting a frame, a video or a folder of either."""
+
+import time
+from collections import Counter
+from dataclasses import dataclass, field
+from pathlib import Path
+
+from monai_surg.data.catalogue import BACKGROUND
+from monai_surg.data.images import IMAGE_SUFFIXES, list_files, read_image
+from monai_surg.data.video import VIDEO_SUFFIXES
+from monai_surg.errors import UserError
+from monai_surg.files import require_vacant, write_json
+from monai_surg.inference.overlay import draw_overlay, save_image, save_maps
+from monai_surg.inference.predict_video import predict_video
+from monai_surg.inference.predictor import Predictor
+from monai_surg.inference.settings import PredictSettings
+from monai_surg.inference.threads import in_threads
+from monai_surg.progress import say, track
+
+_OWN_NAMES = ("masks", "overlays", "heatmaps", "classes.json")
+
+
+@dataclass
+class Summary:
+    """What `predict` did. `problems` has a line for each file that was passed over or read only in part."""
+
+    images: int = 0
+    videos: int = 0
+    video_frames: int = 0
+    lost_frames: int = 0
+    seconds: float = 0.0
+    problems: list[str] = field(default_factory=list)
+
+
+def find_inputs(source: Path) -> list[Path]:
+    """Return the file `source`, or the frames and videos below that folder."""
+    if not source.exists():
+        raise UserError(f"{source} does not exist. Give a frame, a video or a folder of them.")
+    files = list_files(source, IMAGE_SUFFIXES | VIDEO_SUFFIXES) if source.is_dir() else [source]
+    if not files:
+        raise UserError(f"{source} holds no frames or videos. Give a folder with files such as .png, .jpg or .mp4.")
+    return files
+
+
+def predict(
+    predictor: Predictor, source: str | Path, out: str | Path, settings: PredictSettings | None = None
+) -> Summary:
+    """Write masks and overlays for `source` in the new folder `out`. A bad file does not stop the others."""
+    source, out, settings = Path(source), Path(out), settings or PredictSettings()
+    require_vacant(out)
+    files = find_inputs(source)
+    root = source if source.is_dir() else source.parent
+    images = _output_names([path for path in files if path.suffix.lower() in IMAGE_SUFFIXES], root)
+    videos = _output_names([path for path in files if path not in images], root, _OWN_NAMES)
+    summary, started = Summary(), time.perf_counter()
+
+    def predict_image(path: Path) -> str | None:
+        try:
+            frame = read_image(path)
+        except UserError as error:
+            return str(error)
+        prediction = predictor(frame)
+        save_maps(prediction, out, images[path], mask=True, heatmaps=settings.heatmaps)
+        if settings.overlay:
+            drawn = draw_overlay(frame, prediction, settings.style, legend=settings.legend)
+            save_image(out / "overlays" / f"{images[path]}.jpg", drawn)
+        return None
+
+    write_json(out / "classes.json", {name: value for value, name in enumerate((BACKGROUND, *predictor.spec.classes))})
+    summary.problems += filter(None, track(in_threads(predict_image, images, predictor.workers), "Frames", len(images)))
+    summary.images = len(images) - len(summary.problems)
+    for table in filter(None, (settings.intervals, settings.exclude)):
+        if unmatched := table.unmatched(videos):
+            say(f"The intervals name videos that are not in the input: {', '.join(unmatched)}")
+    for path, name in videos.items():
+        try:
+            done, lost = predict_video(predictor, path, out / name if source.is_dir() else out, settings)
+        except UserError as error:
+            summary.problems.append(str(error))
+            continue
+        summary.videos += 1
+        summary.video_frames += done
+        summary.lost_frames += lost
+        if lost:
+            summary.problems.append(
+                f"{path} is damaged or cut short: {lost} of {done + lost} frames were lost, and the output holds the "
+                f"other {done}. Copy it again from its source."
+            )
+    summary.seconds = time.perf_counter() - started
+    return summary
+
+
+def _output_names(files: list[Path], root: Path, taken: tuple[str, ...] = ()) -> dict[Path, str]:
+    """Name each file by its path below `root`, keeping the suffix only where two would otherwise share a name."""
+    stems = {path: path.relative_to(root).with_suffix("").as_posix() for path in files}
+    whole = {path: path.relative_to(root).as_posix() for path in files}
+    uses = Counter(name.casefold() for name in (*stems.values(), *whole.values(), *taken))
+    return {path: stem if uses[stem.casefold()] == 1 else whole[path] for path, stem in stems.items()}

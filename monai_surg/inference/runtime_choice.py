@@ -1,0 +1,78 @@
+"""Choosing how a run's network runs. The choice rests on what is installed and never on a timing, so masks repeat."""
+
+import hashlib
+from contextlib import suppress
+from typing import TYPE_CHECKING
+
+import torch
+
+from monai_surg import __version__
+from monai_surg.data.identity import digest
+from monai_surg.errors import UserError
+from monai_surg.files import atomic, cache_folder
+from monai_surg.inference.network_config import is_safe
+from monai_surg.inference.onnx_model import agrees, inner_graph, read_onnx, to_onnx
+from monai_surg.inference.runtimes import OneByOne, TorchRuntime, graph_runtimes
+from monai_surg.networks.device import choose_device
+from monai_surg.progress import say
+
+if TYPE_CHECKING:
+    from onnx import ModelProto
+
+    from monai_surg.inference.run import Run
+
+_REMEMBERED_MODELS = 8
+
+
+def choose_runtime(run: "Run", name: str, *, device: str, trust: bool, threads: int) -> OneByOne:
+    """Return the runtime `name`, or for "auto" the first that agrees with the eager network, or else that network."""
+    target = choose_device(device)
+    candidates = graph_runtimes(target)
+    if name != "auto":
+        if name not in (*candidates, "torch"):
+            known = ", ".join(["auto", *candidates, "torch"])
+            raise UserError(f"The runtime '{name}' is not installed for the device {target}. Choose from {known}.")
+        candidates = {name: candidates[name]} if name in candidates else {}
+    model = _onnx_model(run, trust) if candidates else None
+    if model is not None:
+        graph = inner_graph(model, run.spec.size)
+        for candidate, build in candidates.items():
+            try:
+                runtime = build(graph, target, threads)
+                if agrees(runtime, model, run.spec.size):
+                    return OneByOne(runtime, candidate)
+                say(f"{candidate} does not repeat this network's answers, so it is not used.")
+            except Exception as error:  # the libraries' errors share no base class
+                say(f"{candidate} cannot run this network ({type(error).__name__}), so it is not used.")
+    if name not in ("auto", "torch"):
+        raise UserError(f"{run.folder} cannot be run with {name}. Leave the runtime on auto.")
+    return OneByOne(TorchRuntime(run.network(device=device, trust=trust)), "torch")
+
+
+def _onnx_model(run: "Run", trust: bool) -> "ModelProto | None":
+    """An export's own model, or a run's network converted once and remembered by its content."""
+    exported = run.folder / "models" / "model.onnx"
+    if exported.is_file() and (model := read_onnx(exported)):
+        return model
+    if not is_safe(run.network_config):  # a user's own class can change while its run stays the same
+        return None
+    with run.weights.open("rb") as file:
+        weights = hashlib.file_digest(file, "sha256").hexdigest()
+    key = digest(weights, run.network_config, run.spec.size, __version__, torch.__version__)
+    path = cache_folder() / "models" / f"{key}.onnx"
+    with suppress(OSError, UserError):
+        if model := read_onnx(path):
+            path.touch()
+            return model
+    network = run.network(trust=trust)
+    try:
+        model = to_onnx(network, run.spec.size)
+    except RuntimeError as error:
+        say(f"This network cannot be converted to ONNX ({type(error).__name__}), so PyTorch runs it.")
+        return None
+    with suppress(OSError):  # a full cache costs time and nothing else
+        with atomic(path) as scratch:
+            scratch.write_bytes(model.SerializeToString())
+        for old in sorted(path.parent.glob("[!.]*.onnx"), key=lambda path: path.stat().st_mtime)[:-_REMEMBERED_MODELS]:
+            old.unlink()
+    return model
