@@ -1,0 +1,9 @@
+from .affine import RandAffineNoised as RandAffineNoised
+from .batch import BatchTransform as BatchTransform
+from .batch import Draws as Draws
+from .cutmix import RandCutMixd as RandCutMixd
+from .intensity import RandBlurNoised as RandBlurNoised
+from .intensity import RandBrightnessContrastd as RandBrightnessContrastd
+from .relax_label import RelaxLabel as RelaxLabel
+from .relax_label import RelaxLabeld as RelaxLabeld
+from .surgical import RandSurgicalLightd as RandSurgicalLightd
