@@ -3,6 +3,8 @@
 import difflib
 from collections.abc import Iterable
 
+INTERRUPTED = "Stopped. Run the same command with --resume to go on from the last saved step."
+
 
 class UserError(Exception):
     """A mistake in the input. The message names the file, the cause and the fix."""
@@ -20,4 +22,6 @@ def explain(error: BaseException) -> str | None:
         return str(error)
     if isinstance(error, OSError) and error.strerror:
         return f"{error.filename or 'A file'}: {error.strerror}. Check the path, its permissions and the free space."
+    if isinstance(error, MemoryError) or "out of memory" in str(error) or "can't allocate memory" in str(error):
+        return "The device ran out of memory. Lower batch_size, or else height, and train into a new folder."
     return explain(error.__cause__) if error.__cause__ else None

@@ -24,6 +24,9 @@ def atomic(path: Path, *, durable: bool = True) -> Iterator[Path]:
             with scratch.open("rb+") as written:
                 os.fsync(written.fileno())
         scratch.replace(path)
+    except OSError as error:
+        error.filename = os.fspath(path)
+        raise
     finally:
         scratch.unlink(missing_ok=True)
 
@@ -32,6 +35,17 @@ def write_json(path: Path, content: Any) -> None:
     """Write JSON atomically. Paths become strings."""
     with atomic(path) as scratch:
         scratch.write_text(json.dumps(content, indent=2, default=os.fspath) + "\n", encoding="utf-8")
+
+
+def save_tensors(path: Path, content: Any) -> None:
+    """Write with `torch.save`, atomically."""
+    import torch
+
+    with atomic(path) as scratch, scratch.open("wb") as file:
+        try:
+            torch.save(content, file)
+        except RuntimeError as error:  # torch reports a full disk as a fault in its archive
+            raise error.__context__ or error from None
 
 
 def read_json(path: Path) -> Any:

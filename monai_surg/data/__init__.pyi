@@ -5,3 +5,10 @@ from .layouts import read_catalogue as read_catalogue
 from .selection import Selection as Selection
 from .selection import select_data as select_data
 from .splits import assign_splits as assign_splits
+from .cache import FrameCache as FrameCache
+from .dataset import CachedFrames as CachedFrames
+from .dataset import input_size as input_size
+from .pseudo_labels import PseudoLabelledFrames as PseudoLabelledFrames
+from .sampling import StepBatches as StepBatches
+from .targets import Heatmap as Heatmap
+from .targets import OneHot as OneHot

@@ -39,13 +39,22 @@ def lit_box(frame: np.ndarray) -> Box | None:
     per_row, per_column = np.count_nonzero(lit, axis=1), np.count_nonzero(lit, axis=0)
     if per_row.sum() < 0.02 * lit.size:
         return None
-    rows, columns = (np.flatnonzero(counts >= _LIT_SHARE * counts.max()) for counts in (per_row, per_column))
+    rows, columns = _wide_runs(per_row), _wide_runs(per_column)
+    if not (rows.size and columns.size):
+        return Box(0, 0, height, width)
     return Box(
         max((int(rows[0]) - 1) * step + 1, 0),
         max((int(columns[0]) - 1) * step + 1, 0),
         min((int(rows[-1]) + 1) * step, height),
         min((int(columns[-1]) + 1) * step, width),
     )
+
+
+def _wide_runs(counts: np.ndarray) -> np.ndarray:
+    """The lit rows or columns that lie in a run of three or more. Recorders draw thin lines at the frame's edge."""
+    lit = counts >= _LIT_SHARE * counts.max()
+    starts = np.flatnonzero(lit[:-2] & lit[1:-1] & lit[2:])
+    return np.concatenate([starts[:1], starts[-1:] + 2])
 
 
 def resize(pixels: np.ndarray, size: tuple[int, int]) -> np.ndarray:

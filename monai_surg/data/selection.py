@@ -7,14 +7,19 @@ from functools import cached_property
 from pathlib import Path
 from typing import Any
 
+import numpy as np
+
 from monai_surg.data.catalogue import Catalogue, Record
 from monai_surg.data.checks import check_for_training
 from monai_surg.data.identity import digest, file_digest
+from monai_surg.data.intervals import read_intervals
 from monai_surg.data.layouts import read_catalogue
+from monai_surg.data.leaks import HeldOutFrames
 from monai_surg.data.masks import mask_digest
 from monai_surg.data.splits import assign_splits, by_patient, shuffled, take_fraction
 from monai_surg.data.unlabelled import read_unlabelled
-from monai_surg.errors import UserError
+from monai_surg.data.video import frame_times
+from monai_surg.errors import UserError, suggest
 from monai_surg.progress import say
 
 
@@ -44,6 +49,14 @@ class Selection:
             ),
         )
 
+    def refuse_copy(self, record: Record, pixels: np.ndarray) -> None:
+        """Refuse a frame that is a copy of a validation or test frame."""
+        self._held_out.refuse_copy(record, pixels)
+
+    @cached_property
+    def _held_out(self) -> HeldOutFrames:
+        return HeldOutFrames((*self.validation, *self.test))
+
     def catalogue(self) -> Catalogue:
         return Catalogue((*self.labelled, *self.validation, *self.test, *self.unlabelled), self.classes, "run")
 
@@ -58,7 +71,9 @@ def select_data(
     patient_fraction: float = 1.0,
     fixed_pool: bool = False,
     val_patients: Sequence[str] | None = None,
+    test_patients: Sequence[str] | None = None,
     unlabelled_rate: float = 1.0,
+    intervals: str | Path | None = None,
     seed: int = 0,
     split_seed: int = 0,
     options: Mapping[str, Any] | None = None,
@@ -70,12 +85,14 @@ def select_data(
         unlabelled_fraction: of that whole pool.
         patient_fraction: of the training patients. The others are not used at all.
         fixed_pool: put every training frame in the pool, so that it does not change with `labelled_fraction`.
+        val_patients: in place of the data's own validation patients, who are then trained on.
+        test_patients: kept out of training, validation and the pool, besides the data's own.
         unlabelled_rate: frames a second taken from unlabelled video.
+        intervals: a CSV of the times in the videos that are kept out of the pool.
         options: passed to `read_catalogue`.
     """
-    catalogue = assign_splits(
-        read_catalogue(dataset_dir, **(options or {})), seed=split_seed, val_patients=val_patients
-    )
+    catalogue = read_catalogue(dataset_dir, classes=classes, **(options or {}))
+    catalogue = assign_splits(_hold_out(catalogue, test_patients or ()), seed=split_seed, val_patients=val_patients)
     wanted = catalogue.find_classes(classes)
     held_out = {record.patient for record in catalogue.records if record.split != "train"}
     raw = read_unlabelled(Path(unlabelled_dir), rate=unlabelled_rate) if unlabelled_dir else []
@@ -89,21 +106,44 @@ def select_data(
     labelled = take_fraction([r for r in annotated if r.patient not in unused], labelled_fraction, seed)
     taken = set() if fixed_pool else {record.name for record in labelled}
     pool = [replace(r, mask=None) for r in catalogue.records if r.patient not in unused and r.name not in taken]
+    pool += _without(raw, dropped)
+    if intervals:
+        pool = _outside(pool, Path(intervals))
     validation, test = ([record for record in annotated if record.split == split] for split in ("val", "test"))
+    where = dataset_dir if isinstance(dataset_dir, str | Path) else ", ".join(map(str, dataset_dir))
     if not labelled or not validation:
         raise UserError(
-            f"{dataset_dir} has masks for {len(by_patient(labelled))} training and {len(by_patient(validation))} "
+            f"{where} has masks for {len(by_patient(labelled))} training and {len(by_patient(validation))} "
             "validation patients. A model is scored on a patient it has not seen: outline frames of at least two."
         )
     absent = [name for name in wanted if not any(name in pixels[record.name] for record in labelled)]
+    present = tuple(name for name in wanted if name not in absent)
     if absent:
-        present = ",".join(name for name in wanted if name not in absent)
-        raise UserError(
-            f"No training mask in {dataset_dir} shows {', '.join(absent)}. Outline some frames that do"
-            + (f", or set classes to {present}." if present else ".")
-        )
-    unlabelled = take_fraction(pool + _without(raw, dropped), unlabelled_fraction, seed)
-    return Selection(wanted, tuple(labelled), tuple(unlabelled), tuple(validation), tuple(test), pixels)
+        problem = f"No training mask in {where} shows {', '.join(absent)}."
+        if classes is not None or not present:
+            other = f", or set classes to {','.join(present)}" if present else ""
+            raise UserError(f"{problem} Outline some frames that do{other}.")
+        say(f"{problem} The model is trained for the other classes.")
+    unlabelled = take_fraction(pool, unlabelled_fraction, seed)
+    return Selection(present, tuple(labelled), tuple(unlabelled), tuple(validation), tuple(test), pixels)
+
+
+def _hold_out(catalogue: Catalogue, patients: Collection[str]) -> Catalogue:
+    known = {record.patient for record in catalogue.records}
+    for patient in set(patients) - known:
+        raise UserError(f"test_patients names '{patient}', who is not in the data.{suggest(patient, known)}")
+    records = tuple(replace(r, split="test") if r.patient in patients else r for r in catalogue.records)
+    return replace(catalogue, records=records)
+
+
+def _outside(records: Sequence[Record], table: Path) -> list[Record]:
+    """Leave out the frames of videos whose time lies in one of the table's intervals."""
+    intervals = read_intervals(table)
+    videos = {record.image for record in records if record.frame is not None}
+    if unmatched := intervals.unmatched(videos):
+        raise UserError(f"{table} names {', '.join(unmatched)}, which is not among the videos. Correct or remove it.")
+    covered = {video: intervals.covers(video, frame_times(video)) for video in videos}
+    return [record for record in records if record.frame is None or not covered[record.image][record.frame]]
 
 
 def _without(records: Sequence[Record], patients: Collection[str]) -> list[Record]:

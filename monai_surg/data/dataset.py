@@ -1,0 +1,143 @@
+"""Records as network-sized arrays, decoded once."""
+
+import math
+import time
+from collections.abc import Callable, Iterable, Sequence
+
+import numpy as np
+from torch.utils.data import Dataset
+
+from monai_surg import ranks
+from monai_surg.data.cache import FrameCache
+from monai_surg.data.catalogue import Record
+from monai_surg.data.frames import read_frame, read_frames
+from monai_surg.data.framing import frame_for_network, lit_box, resize
+from monai_surg.data.identity import digest, file_digest
+from monai_surg.data.masks import mask_digest, read_labels
+from monai_surg.data.splits import by_patient
+from monai_surg.data.targets import Target
+from monai_surg.progress import Progress, say
+
+_RUN_LENGTH = 32  # sampled frames that share one seek into a video
+
+
+class CachedFrames(Dataset):
+    """Items of "image", (3, h, w) uint8, and with a `target` also "label", (K, h, w) uint8.
+
+    Where some frames are annotated for only some classes, every item has "covered", (K, 1, 1) booleans.
+
+    Entries are read from disk when asked for, so memory does not grow with the data. One that another run has
+    evicted is decoded again.
+
+    Args:
+        guard: called with each record and its image while the cache is filled, to refuse it by raising.
+    """
+
+    def __init__(
+        self,
+        data: Sequence[Record],
+        *,
+        size: Sequence[int],
+        cache: FrameCache,
+        target: Target | None = None,
+        guard: Callable[[Record, np.ndarray], None] | None = None,
+    ) -> None:
+        self.data = list(data)
+        self.size = (size[0], size[1])
+        self.cache = cache
+        self.target = target
+        self.guard = guard
+        self._keys: dict[str, dict[str, str]] = {}
+        self._filled = False
+        self._partial = target and any(r.mask and not set(target.classes) <= set(r.mask.covers) for r in data)
+
+    def __len__(self) -> int:
+        return len(self.data)
+
+    def __getitem__(self, index: int) -> dict[str, np.ndarray]:
+        record = self.data[index]
+        item = self._item(record)
+        if self._partial and self.target and record.mask and len(item["label"]) > 2:
+            covered = [True, *(name in record.mask.covers for name in self.target.classes)]
+            item["covered"] = np.array(covered)[:, None, None]
+        return item
+
+    def keys(self, record: Record) -> dict[str, str]:
+        """The cache keys of a record's entries."""
+        if record.name not in self._keys:
+            keys = {"image": digest(file_digest(record.image), record.frame, self.size)}
+            if self.target and record.mask:
+                keys["label"] = digest(keys["image"], mask_digest(record.mask), self.target)
+            self._keys[record.name] = keys
+        return self._keys[record.name]
+
+    def fill(self, deadline: float = math.inf) -> None:
+        """Decode what is missing. Unlabelled frames that `deadline` or the size limit leave no room for are dropped.
+
+        What is kept is spread evenly over the videos, and over the length of each.
+        """
+        if self._filled:
+            return
+        optional = self.target is None
+        room = self.cache.limit * 0.8 / (3 * math.prod(self.size) * ranks.count())
+        runs = spread_runs(self.data)[ranks.index() :: ranks.count()]
+        kept: list[str] = []
+        with Progress("Caching frames") as progress:
+            for done, run in enumerate(runs, 1):
+                if optional and kept and (time.time() > deadline or len(kept) + len(run) > room):
+                    break
+                self.decode_missing(run)
+                if self.guard:
+                    for record in run:
+                        self.guard(record, self._item(record)["image"])
+                kept += [record.name for record in run]
+                progress.update(done / len(runs))
+        names = {name for part in ranks.gather(kept) for name in part}
+        if len(names) < len(self.data):
+            say(
+                f"Left out {len(self.data) - len(names)} of {len(self.data)} unlabelled frames, evenly, to keep within "
+                "the budget and cache_gigabytes. A later run goes on from what is cached."
+            )
+            self.data = [record for record in self.data if record.name in names]
+        self._filled = True
+
+    def decode_missing(self, records: Sequence[Record]) -> None:
+        """Cache those of `records` that are not cached, in one pass over each video."""
+        missing = [record for record in records if not all(map(self.cache.touch, self.keys(record).values()))]
+        for record, frame in zip(missing, read_frames(missing), strict=True):
+            self._store(record, frame)
+
+    def _item(self, record: Record) -> dict[str, np.ndarray]:
+        keys = self.keys(record)
+        item = {name: array for name, key in keys.items() if (array := self.cache.get(key)) is not None}
+        return item if len(item) == len(keys) else self._store(record, read_frame(record))
+
+    def _store(self, record: Record, frame: np.ndarray) -> dict[str, np.ndarray]:
+        framed = frame_for_network(frame, self.size)
+        item = {"image": framed.pixels}
+        if self.target and record.mask:
+            label = self.target(read_labels(record.mask, self.target.classes, framed.shape))
+            label = framed.box.crop(label) if framed.box else np.zeros_like(label)  # a black frame teaches nothing
+            item["label"] = np.concatenate([resize(plane[None], self.size) for plane in label])
+        for name, key in self.keys(record).items():
+            self.cache.put(key, item[name], compress=name == "label")
+        return item
+
+
+def spread_runs(records: Iterable[Record]) -> list[list[Record]]:
+    """Cut each patient's records into short runs, ordered so that any first few cover all patients, start to end."""
+    ordered = []
+    for frames in by_patient(records).values():
+        runs = [frames[start : start + _RUN_LENGTH] for start in range(0, len(frames), _RUN_LENGTH)]
+        halving = sorted(range(len(runs)), key=lambda index: f"{index:032b}"[::-1])
+        ordered += [(turn, runs[index]) for turn, index in enumerate(halving)]
+    return [run for _, run in sorted(ordered, key=lambda item: item[0])]
+
+
+def input_size(records: Sequence[Record], *, height: int, width: int | None = None, multiple: int = 16) -> list[int]:
+    """Return [height, width]. A width that is not given keeps the usual aspect ratio of the frames' lit part."""
+    if width is None:
+        boxes = [lit_box(frame) for frame in read_frames(records[:: max(len(records) // 16, 1)])]
+        aspect = np.median([box.shape[1] / box.shape[0] for box in boxes if box] or [16 / 9])
+        width = max(round(height * aspect / multiple), 2) * multiple
+    return [height, width]
