@@ -6,12 +6,11 @@ from importlib.metadata import distribution, version
 from pathlib import Path
 from typing import Any
 
-import torch
 from torch import nn
 
 from monai_surg import __version__
 from monai_surg.data.catalogue import BACKGROUND
-from monai_surg.files import atomic, write_json
+from monai_surg.files import atomic, save_tensors, write_json
 from monai_surg.inference.run import FORMAT_VERSION
 from monai_surg.inference.spec import ModelSpec
 
@@ -28,8 +27,8 @@ def save_run(
         network_config: the `_target_` and arguments that rebuild `network` without fetching weights.
         training: facts for the metadata and the model card. They hold no path and no patient's name.
     """
-    with atomic(folder / "models" / "model.pt") as scratch, scratch.open("wb") as file:
-        torch.save({name: tensor.cpu().contiguous() for name, tensor in network.state_dict().items()}, file)
+    weights = {name: tensor.cpu().contiguous() for name, tensor in network.state_dict().items()}
+    save_tensors(folder / "models" / "model.pt", weights)
     write_json(folder / "configs" / "inference.json", _inference_config(network_config))
     (folder / "LICENSE").write_text(distribution("monai-surg").read_text("licenses/LICENSE") or "", encoding="utf-8")
     with atomic(folder / "docs" / "README.md") as scratch:

@@ -1,6 +1,6 @@
 """What a trained model needs besides its weights."""
 
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any
 
@@ -33,3 +33,9 @@ class ModelSpec:
     def from_json(cls, fields: Mapping[str, Any]) -> "ModelSpec":
         parts = {name: tuple(members) for name, members in (fields.get("parts") or {}).items()}
         return cls(**{**fields, "classes": tuple(fields["classes"]), "size": tuple(fields["size"]), "parts": parts})
+
+
+def merged_spec(classes: Sequence[str], size: Sequence[int], *, threshold: float = 0.5) -> ModelSpec:
+    """The spec of a model with one output for all of `classes`, named like `cystic_duct+cystic_artery`."""
+    name = "+".join(classes)
+    return ModelSpec((name,), (size[0], size[1]), {name: tuple(classes)}, threshold)

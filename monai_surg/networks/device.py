@@ -1,5 +1,7 @@
 """Choosing where a network runs."""
 
+import os
+
 import torch
 
 from monai_surg.errors import UserError
@@ -8,7 +10,7 @@ from monai_surg.errors import UserError
 def choose_device(name: str | torch.device = "auto") -> torch.device:
     """Return CUDA when `name` is "auto" and there is one, otherwise the device named."""
     if name == "auto":
-        return torch.device("cuda" if torch.cuda.is_available() else "cpu")
+        return torch.device(f"cuda:{os.environ.get('LOCAL_RANK', 0)}" if torch.cuda.is_available() else "cpu")
     try:
         return torch.empty(0, device=name).device
     except (RuntimeError, AssertionError) as error:

@@ -1,0 +1,28 @@
+# Apply after train.yaml: a real-time student learns a finished run's soft labels, besides the true ones.
+teacher_run: null
+method: distillation
+encoder: mobilenetv3_large_100.ra_in1k
+encoder_rate: 1.0e-3
+decoder_width: 24
+flip: false
+fixed_pool: true  # the teacher labels the labelled frames too
+classes: "$@source.classes"
+
+source: {_target_: monai_surg.engines.TeacherRun, folder: "@teacher_run", device: "@torch_device"}
+spec: "$@source.student_spec(@data, @size, @flip)"
+target: "$@source.target(@data)"
+pseudo_labelled:
+  _target_: monai_surg.data.PseudoLabelledFrames
+  frames: "@unlabelled"
+  folder: "$@output.private / 'pseudo_labels'"
+methods#distillation:
+  unlabelled: "@pseudo_labelled"
+  objective: "@methods#supervised#objective"
+train#dataloader#unlabelled_share: 2.0
++train#handlers:
+  - _target_: monai_surg.handlers.PseudoLabeller
+    teacher: "$@source.network"
+    spec: "$@source.spec"
+    dataset: "@pseudo_labelled"
+    seconds: "$@budget.part(0.3)"
+    tracker: "@tracker"

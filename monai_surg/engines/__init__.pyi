@@ -1,0 +1,16 @@
+from .budget import Budget as Budget
+from .bundles import bundles_folder as bundles_folder
+from .bundles import check_settings as check_settings
+from .bundles import train as train
+from .config import RunningConfig as RunningConfig
+from .distillation import TeacherRun as TeacherRun
+from .mean_teacher import MeanTeacher as MeanTeacher
+from .output import OutputFolder as OutputFolder
+from .recipe import Recipe as Recipe
+from .run import run_training as run_training
+from .self_training import SelfTrainingSchedule as SelfTrainingSchedule
+from .start import prepare_network as prepare_network
+from .supervised import Supervised as Supervised
+from .trainer import StepTrainer as StepTrainer
+from .validator import Validator as Validator
+from .weak_to_strong import WeakToStrong as WeakToStrong

@@ -1,0 +1,73 @@
+"""A run's output folder: claimed by one process, never overwritten, and resumed only with what it started with."""
+
+from collections.abc import Iterator, Mapping
+from contextlib import contextmanager
+from pathlib import Path
+from typing import Any
+
+from filelock import FileLock, Timeout
+
+from monai_surg import ranks
+from monai_surg.errors import UserError
+from monai_surg.files import read_json, require_vacant, write_json
+
+
+class OutputFolder:
+    """`path` becomes the bundle. All that names the user's files stays in `private`."""
+
+    def __init__(self, path: str | Path, *, resume: bool = False) -> None:
+        self.path = Path(path)
+        self.private = self.path / "private"
+        self.resume = resume
+        self._terms = self.private / "terms.json"
+
+    @property
+    def finished(self) -> bool:
+        return self._terms.exists() and (self.path / "configs" / "metadata.json").exists()
+
+    def check(self) -> None:
+        """Refuse a folder that holds anything but the run to be resumed."""
+        if self.resume and self.private.is_dir():
+            return
+        if self._terms.exists() and not self.finished:
+            raise UserError(f"{self.path} holds an unfinished run. Add --resume to go on, or choose another folder.")
+        require_vacant(self.path)
+
+    @contextmanager
+    def claim(self, terms: Mapping[str, Any], choices: Mapping[str, Any]) -> Iterator[dict[str, Any]]:
+        """Hold the folder during the block, and yield the `choices` that the run began with.
+
+        Args:
+            terms: the data and the settings. A resumed run must have the same.
+            choices: what was decided by measurement, and has to stay as it was.
+        """
+        lock = FileLock(self.private / "lock", blocking=False)
+        try:
+            if ranks.is_first():
+                self.check()
+                self.private.mkdir(mode=0o700, parents=True, exist_ok=True)
+                lock.acquire()
+                for leftover in self.path.glob("*/.*.partial*"):
+                    leftover.unlink()
+                if not self._terms.exists():
+                    write_json(self._terms, {"format_version": 1, "terms": terms, "choices": choices})
+            ranks.gather(None)
+            began = read_json(self._terms)
+            self._refuse_changes(began["terms"], terms)
+            yield began["choices"]
+        except Timeout as error:
+            raise UserError(f"Another process is training into {self.path}. Stop it, or wait for it.") from error
+        finally:
+            lock.release()
+
+    def _refuse_changes(self, before: Mapping[str, Any], now: Mapping[str, Any]) -> None:
+        changes = [
+            f"{key} was {before.get(key)} and is now {now.get(key)}"
+            for key in sorted({*before, *now})
+            if before.get(key) != now.get(key)
+        ]
+        if changes:
+            raise UserError(
+                f"{self.path} cannot be resumed, because {'; '.join(changes)}. "
+                "Restore the data and the settings, or train into another folder."
+            )

@@ -1,0 +1,102 @@
+"""The choices that `surgical_anatomy` makes from the data and the device, so that the user need not."""
+
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+import timm
+import torch
+
+from monai_surg import ranks
+from monai_surg.data.dataset import input_size
+from monai_surg.data.frames import read_frame
+from monai_surg.data.selection import Selection
+from monai_surg.errors import UserError
+from monai_surg.inference.run import open_run
+from monai_surg.networks.encoder_decoder import patch_size
+from monai_surg.progress import say
+
+_ENCODER = "vit_small_patch14_dinov2.lvd142m"
+_THIN = 0.02  # of a frame: a class that usually covers less needs a finer input
+_FEWEST_STEPS = 50
+_PYRAMID_STRIDE = 32
+
+
+class Recipe:
+    """Each argument that is None is chosen here, and each attribute is what will be used.
+
+    The choices depend on no measurement of time, so the same command always makes the same ones.
+
+    Args:
+        passes: how often each labelled frame is drawn before unlabelled frames are worth their time.
+        init: an earlier run to fine-tune. Its encoder and size are kept.
+    """
+
+    def __init__(
+        self,
+        data: Selection,
+        device: torch.device,
+        *,
+        encoder: str | None = None,
+        weights: str | Path | None = None,
+        height: int | None = None,
+        width: int | None = None,
+        batch_size: int | None = None,
+        frozen: float | None = None,
+        encoder_rate: float | None = None,
+        max_steps: int | None = None,
+        max_minutes: float | None = None,
+        passes: float = 0,
+        init: Path | None = None,
+    ) -> None:
+        cuda = device.type == "cuda"
+        areas = _areas(data)
+        thin = min(np.median(column[column > 0]) for column in areas.T) < _THIN
+        if init:
+            earlier = _earlier_network(init)
+            encoder, (height, width) = encoder or earlier["encoder"], earlier["size"]
+        self.encoder = encoder or _ENCODER
+        patch = patch_size(self.encoder)
+        multiple = patch or _PYRAMID_STRIDE
+        wanted = height or ((448 if thin else 336) if cuda else (196 if thin else 112) * (1 if patch else 8 / 7))
+        rounded = max(round(wanted / multiple), 2) * multiple
+        width = width and max(round(width / multiple), 2) * multiple
+        self.size = input_size(data.labelled, height=rounded, width=width, multiple=multiple)
+        self.weights = weights or ("none" if init else _hub_name(self.encoder))
+        pretrained = bool(init) or str(self.weights).lower() != "none"
+        self.batch_size = batch_size or (16 if cuda else 4) * ranks.count()
+        self.first_unlabelled_step = round(passes * len(data.labelled) / self.batch_size)
+        self.frozen = frozen if frozen is not None else 0.5 if pretrained and not cuda else 0.0
+        self.encoder_rate = encoder_rate or (2e-3 if not pretrained else 1e-4 if patch else 5e-4)
+        shares = areas.mean(0)
+        self.class_weights = (np.array([max(1 - shares.sum(), shares.min()), *shares]) ** -0.5).round(3).tolist()
+
+        self.max_minutes = max_minutes or (None if max_steps else 20 if thin else 10)
+        if not (max_steps or max_minutes):
+            say(f"No budget was given, so this run will take {self.max_minutes} minutes. Set max_minutes to change it.")
+        if max_steps and max_steps < _FEWEST_STEPS:
+            say(f"{max_steps} steps will test the set-up but learn next to nothing. A model needs a few hundred.")
+
+
+def _areas(data: Selection) -> np.ndarray:
+    """The share of each labelled frame that each class covers, as (frames, classes)."""
+    sizes = {record.patient: record for record in data.labelled}
+    pixels = {patient: read_frame(record)[0].size for patient, record in sizes.items()}
+    return np.array([[data.pixels[r.name].get(c, 0) / pixels[r.patient] for c in data.classes] for r in data.labelled])
+
+
+def _hub_name(encoder: str) -> str:
+    try:
+        config = timm.get_pretrained_cfg(encoder)
+    except RuntimeError:  # an unknown tag
+        config = None
+    if not (config and config.hf_hub_id):
+        raise UserError(f"timm has no pretrained weights for '{encoder}'. Set weights to a file, or to none.")
+    return config.hf_hub_id
+
+
+def _earlier_network(folder: Path) -> dict[str, Any]:
+    config = open_run(folder).network_config
+    if "encoder" not in config:
+        raise UserError(f"{folder} was trained with another bundle. Fine-tune it with that bundle.")
+    return config

@@ -1,0 +1,25 @@
+"""How the stages of self-training (Owen et al.) divide a run."""
+
+import math
+
+from monai_surg.data.selection import Selection
+
+
+class SelfTrainingSchedule:
+    """The steps that the paper's epochs come to. Under another budget, the stages keep these proportions.
+
+    A large pool would leave the true labels no time, so pretraining is never longer than fine-tuning.
+    """
+
+    def __init__(self, data: Selection, *, batch_size: int, epochs: float = 50, pretraining_epochs: float = 10) -> None:
+        self.labelled_steps = math.ceil(epochs * len(data.labelled) / batch_size)
+        wanted = math.ceil(pretraining_epochs * len(data.unlabelled) / batch_size)
+        self.pretraining_steps = max(min(wanted, self.labelled_steps), 1)
+
+    @property
+    def handover(self) -> float:
+        """Where in the student's schedule pretraining gives way to fine-tuning."""
+        return self.pretraining_steps / (self.pretraining_steps + self.labelled_steps)
+
+    def total(self, method: str) -> int:
+        return self.labelled_steps if method == "supervised" else 2 * self.labelled_steps + self.pretraining_steps

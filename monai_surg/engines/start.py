@@ -1,0 +1,54 @@
+"""Where a network's training starts from."""
+
+from collections.abc import Sequence
+from pathlib import Path
+
+import torch
+from torch import nn
+
+from monai_surg.data.catalogue import class_key
+from monai_surg.errors import UserError
+from monai_surg.inference.run import open_run
+
+
+def prepare_network(
+    network: nn.Module,
+    *,
+    device: torch.device,
+    weights: str | Path = "none",
+    init: str | Path | None = None,
+    classes: Sequence[str] = (),
+) -> nn.Module:
+    """Load starting weights, and move the network to `device` with its channels last.
+
+    Args:
+        weights: for `network.encoder`: a hub name, a file, or "none" for random weights.
+        init: an earlier run of the same network, which takes the place of `weights`.
+        classes: the network's. Those that `init` knew keep their output weights, and the others start fresh.
+    """
+    if init:
+        _continue_from(network, Path(init), classes)
+    elif str(weights).lower() != "none":
+        from monai_surg.networks.weights import load_encoder, read_weights
+
+        load_encoder(network.get_submodule("encoder"), read_weights(weights), weights)
+    return network.to(device, memory_format=torch.channels_last)  # type: ignore[call-overload]
+
+
+def _continue_from(network: nn.Module, folder: Path, classes: Sequence[str]) -> None:
+    run = open_run(folder)
+    earlier, state = run.network().state_dict(), network.state_dict()
+    output = [name for name, layer in network.named_modules() if isinstance(layer, nn.Conv2d)][-1]
+    rows = {class_key(name): row for row, name in enumerate(run.spec.classes, 1)}
+    kept = {0: 0} | {row: rows[class_key(name)] for row, name in enumerate(classes, 1) if class_key(name) in rows}
+    for key in (f"{output}.weight", f"{output}.bias"):
+        if key in earlier and earlier[key].shape[1:] == state[key].shape[1:]:
+            state[key][list(kept)] = earlier[key][list(kept.values())].to(state[key].device)
+            earlier[key] = state[key]
+    try:
+        network.load_state_dict(earlier)
+    except RuntimeError as error:
+        raise UserError(
+            f"{folder} was trained with another network ({run.network_config}). "
+            "Use the bundle and the network settings that it was trained with."
+        ) from error

@@ -1,0 +1,43 @@
+"""Scoring a few validation frames during training."""
+
+from collections.abc import Mapping
+from typing import Any, Protocol
+
+from ignite.engine import Engine, Events
+from torch import nn
+
+from monai_surg.handlers.schedule import crossed
+
+
+class Previewer(Protocol):
+    def preview(self, networks: Mapping[str, nn.Module], frames: int) -> dict[str, float]: ...
+
+
+class Previews:
+    """At every `interval` of progress, publish the scores of the trainer's networks on about `frames` frames.
+
+    They draw the learning curves, and select nothing.
+
+    Args:
+        at_end: score after the last step too, for a stage whose network is not the one that the run scores in full.
+    """
+
+    def __init__(self, validator: Previewer, *, interval: float = 0.25, frames: int = 24, at_end: bool = False) -> None:
+        self.validator = validator
+        self.interval = interval
+        self.frames = frames
+        self.at_end = at_end
+        self._progress = 0.0
+
+    def attach(self, engine: Engine) -> None:
+        engine.add_event_handler(Events.ITERATION_STARTED, self._note_progress)
+        engine.add_event_handler(Events.ITERATION_COMPLETED, self)
+
+    def _note_progress(self, trainer: Any) -> None:
+        self._progress = trainer.state.progress
+
+    def __call__(self, trainer: Any) -> None:
+        progress = trainer.state.progress
+        if self.at_end if progress >= 1 else crossed(self._progress, progress, self.interval):
+            scores = self.validator.preview(trainer.networks, self.frames)
+            trainer.state.metrics.update({f"preview/{key}": value for key, value in scores.items()})

@@ -1,0 +1,111 @@
+"""The parts with which a run's `inference.json` predicts under stock `monai.bundle`, through the one predictor."""
+
+import inspect
+from collections.abc import Sequence
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+import torch
+from ignite.engine import Engine, Events
+from monai.bundle import ConfigWorkflow
+from monai.engines import Evaluator
+from monai.inferers import Inferer
+from torch import nn
+from torch.utils.data import Dataset
+
+from monai_surg.data.catalogue import BACKGROUND
+from monai_surg.data.images import IMAGE_SUFFIXES, list_files, read_image, write_image
+from monai_surg.errors import UserError
+from monai_surg.files import require_vacant, write_json
+from monai_surg.inference.predictor import Predictor
+from monai_surg.inference.run import open_run
+from monai_surg.inference.runtimes import TorchRuntime
+
+
+def running_workflow() -> ConfigWorkflow:
+    """The workflow that is building the caller. MONAI tells a config neither where it is nor what was overridden."""
+    frame = inspect.currentframe()
+    while frame and not isinstance(frame.f_locals.get("self"), ConfigWorkflow):
+        frame = frame.f_back
+    if frame is None:
+        raise UserError("Run this config with `python -m monai.bundle run`, or in a ConfigWorkflow.")
+    return frame.f_locals["self"]
+
+
+def bundle_root() -> str:
+    """The folder of the bundle that is running."""
+    return str(running_workflow().config_root_path.absolute().parent)
+
+
+class FrameFiles(Dataset):
+    """The stills in a file or below a folder, as items of "image", (3, H, W) RGB uint8, and "name"."""
+
+    def __init__(self, source: str | Path) -> None:
+        self.source = Path(source)
+        self.data = [self.source] if self.source.is_file() else list_files(self.source, IMAGE_SUFFIXES)
+
+    def __len__(self) -> int:
+        return len(self.data)
+
+    def __getitem__(self, index: int) -> dict[str, Any]:
+        path = self.data[index]
+        name = Path(path.name) if path == self.source else path.relative_to(self.source)
+        return {"image": read_image(path), "name": name}
+
+
+class FrameInferer(Inferer):
+    """Map a (3, H, W) RGB uint8 frame to its (H, W) mask, as the run in `bundle_root` prescribes."""
+
+    def __init__(self, bundle_root: str) -> None:
+        self.spec = open_run(bundle_root).spec
+
+    def __call__(self, inputs: Any, network: Any, *args: Any, **kwargs: Any) -> np.ndarray:
+        return Predictor(TorchRuntime(network), self.spec)(np.asarray(inputs)).mask()
+
+
+class FrameEvaluator(Evaluator):
+    """Publish each frame's mask as `state.output["pred"]`."""
+
+    def __init__(
+        self,
+        *,
+        device: torch.device,
+        dataset: FrameFiles,
+        network: nn.Module,
+        inferer: Inferer,
+        val_handlers: Sequence[Any] = (),
+    ) -> None:
+        items = (dataset[index] for index in range(len(dataset)))
+        super().__init__(device, items, epoch_length=len(dataset), val_handlers=val_handlers, decollate=False)
+        self.dataset = dataset
+        self.network = network.to(device, memory_format=torch.channels_last)  # type: ignore[call-overload]
+        self.inferer = inferer
+
+    def run(self, global_epoch: int = 1) -> None:  # type: ignore[override]
+        if not self.dataset.data:
+            raise UserError(f"There are no frames in {self.dataset.source}. Set dataset_dir to a folder of images.")
+        super().run(global_epoch)
+
+    def _iteration(self, engine: Any, batchdata: Any) -> dict[str, Any]:
+        return {"name": batchdata["name"], "pred": self.inferer(batchdata["image"], self.network)}
+
+
+class MaskSaver:
+    """Write `masks/<relative path>.png` and `classes.json`, as `monai-surg predict` does."""
+
+    def __init__(self, output_dir: str | Path, bundle_root: str) -> None:
+        self.folder = Path(output_dir)
+        self.classes = (BACKGROUND, *open_run(bundle_root).spec.classes)
+
+    def attach(self, engine: Engine) -> None:
+        engine.add_event_handler(Events.STARTED, self._begin)
+        engine.add_event_handler(Events.ITERATION_COMPLETED, self)
+
+    def _begin(self) -> None:
+        require_vacant(self.folder)
+        write_json(self.folder / "classes.json", {name: value for value, name in enumerate(self.classes)})
+
+    def __call__(self, engine: Any) -> None:
+        output = engine.state.output
+        write_image(self.folder / "masks" / output["name"].with_suffix(".png"), output["pred"])

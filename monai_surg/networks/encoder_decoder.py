@@ -1,0 +1,98 @@
+"""Any timm encoder under a light decoder."""
+
+from collections.abc import Sequence
+from typing import Any
+
+import timm
+import torch
+from torch import Tensor, nn
+from torch.nn import functional
+
+from monai_surg.errors import UserError, suggest
+from monai_surg.networks.normalise import Normalise
+
+_DETAIL_WIDTH = 32
+
+
+def patch_size(encoder: str) -> int | None:
+    """The side of a plain vision transformer's patches, or None for an encoder with several resolutions."""
+    if not timm.is_model(encoder) or ":" in encoder:
+        raise UserError(f"timm has no encoder '{encoder}'.{suggest(encoder, timm.list_models())} Set encoder to one.")
+    with torch.device("meta"):
+        model: Any = timm.create_model(encoder.split(".")[0])
+    if not hasattr(model, "forward_intermediates"):
+        raise UserError(f"The encoder '{encoder}' does not give out its feature maps. Set encoder to another.")
+    reductions = {level["reduction"] for level in model.feature_info}
+    return reductions.pop() if len(reductions) == 1 else None
+
+
+def _unit(in_channels: int, out_channels: int, kernel: int, stride: int = 1) -> nn.Sequential:
+    convolution = nn.Conv2d(in_channels, out_channels, kernel, stride, (kernel - stride) // 2, bias=False)
+    return nn.Sequential(convolution, nn.BatchNorm2d(out_channels), nn.ReLU(inplace=True))
+
+
+def _enlarge(features: Tensor, like: Tensor) -> Tensor:
+    return functional.interpolate(features, like.shape[2:], mode="bilinear")
+
+
+class _PyramidDecoder(nn.Module):
+    """Adds each resolution to the enlarged one below it."""
+
+    def __init__(self, channels: Sequence[int], width: int) -> None:
+        super().__init__()
+        self.lateral = nn.ModuleList(_unit(count, width, 1) for count in reversed(channels))
+        self.merge = nn.ModuleList(_unit(width, width, 3) for _ in channels[1:])
+        self.out_channels = width
+
+    def forward(self, image: Tensor, levels: list[Tensor]) -> Tensor:
+        features, *finer = (lateral(level) for lateral, level in zip(self.lateral, levels[::-1], strict=True))
+        for merge, level in zip(self.merge, finer, strict=True):
+            features = merge(_enlarge(features, level) + level)
+        return features
+
+
+class _PatchDecoder(nn.Module):
+    """Mixes a transformer's layers, and recovers edges finer than its patches from the image itself."""
+
+    def __init__(self, channels: Sequence[int], width: int) -> None:
+        super().__init__()
+        self.mix = _unit(sum(channels), 2 * width, 1)
+        self.middle = _unit(2 * width, _DETAIL_WIDTH, 3)
+        self.detail = nn.Sequential(_unit(3, _DETAIL_WIDTH // 2, 4, 4), _unit(_DETAIL_WIDTH // 2, _DETAIL_WIDTH, 3))
+        self.merge = _unit(_DETAIL_WIDTH, _DETAIL_WIDTH, 3)
+        self.out_channels = _DETAIL_WIDTH
+
+    def forward(self, image: Tensor, levels: list[Tensor]) -> Tensor:
+        features = functional.interpolate(self.mix(torch.cat(levels, 1)), scale_factor=2.0, mode="bilinear")
+        detail = self.detail(image)
+        return self.merge(_enlarge(self.middle(features), detail) + detail)
+
+
+class EncoderDecoder(nn.Module):
+    """It takes (N, 3, H, W) RGB in 0..1 and returns (N, `out_channels`, H, W) logits. Building it fetches nothing.
+
+    Args:
+        encoder: a timm architecture, with or without a tag after a dot.
+        size: the input's (H, W), for which a transformer's position embedding is laid out.
+        width: the decoder's channels.
+    """
+
+    def __init__(self, *, encoder: str, out_channels: int, size: Sequence[int], width: int = 48) -> None:
+        super().__init__()
+        patched = patch_size(encoder) is not None
+        arguments: dict[str, Any] = {"img_size": tuple(size), "dynamic_img_size": True} if patched else {}
+        self.encoder: Any = timm.create_model(encoder, **arguments)
+        levels = self.encoder.feature_info
+        depth = len(levels)
+        self.indices = [depth // 2 - 1, 3 * depth // 4 - 1, depth - 1] if patched else list(range(depth))[-4:]
+        self.patched = patched
+        self.encoder.prune_intermediate_layers(self.indices, prune_norm=not patched)
+        self.normalise = Normalise(self.encoder.pretrained_cfg["mean"], self.encoder.pretrained_cfg["std"])
+        channels = [levels[index]["num_chs"] for index in self.indices]
+        self.decoder = (_PatchDecoder if patched else _PyramidDecoder)(channels, width)
+        self.head = nn.Conv2d(self.decoder.out_channels, out_channels, 1)
+
+    def forward(self, image: Tensor) -> Tensor:
+        image = self.normalise(image)
+        levels = self.encoder.forward_intermediates(image, self.indices, norm=self.patched, intermediates_only=True)
+        return _enlarge(self.head(self.decoder(image, levels)).contiguous(), image)
