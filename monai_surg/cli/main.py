@@ -4,11 +4,11 @@ import sys
 
 import typer
 
-from monai_surg.cli.export import export
-from monai_surg.cli.predict import predict
-from monai_surg.cli.housekeeping import bundles, cache, sync
-from monai_surg.cli.train import distil, train
 from monai_surg.cli.demo import demo
+from monai_surg.cli.export import export
+from monai_surg.cli.housekeeping import bundles, cache, sync
+from monai_surg.cli.predict import predict
+from monai_surg.cli.train import distil, train
 from monai_surg.errors import explain
 from monai_surg.progress import say
 

@@ -1,0 +1,43 @@
+"""`monai-surg bundles`, `cache` and `sync`."""
+
+import shutil
+from pathlib import Path
+from typing import Annotated
+
+import typer
+
+from monai_surg.cli.options import RunFolder
+from monai_surg.errors import UserError
+from monai_surg.files import cache_folder, require_vacant
+from monai_surg.progress import say
+
+
+def bundles(out: Annotated[Path | None, typer.Option(help="Copy them here, to edit.")] = None) -> None:
+    """Print the folder of the installed bundles, or copy it."""
+    from monai_surg.engines import bundles_folder
+
+    if out:
+        require_vacant(out)
+        shutil.copytree(bundles_folder(), out, dirs_exist_ok=True)
+    print(out or bundles_folder())
+
+
+def cache(clear: Annotated[bool, typer.Option("--clear", help="Delete all that is in it.")] = False) -> None:
+    """Show where the cache of decoded frames is and how large, or clear it."""
+    if clear:
+        shutil.rmtree(cache_folder())
+    size = sum(path.stat().st_size for path in cache_folder().rglob("*") if path.is_file())
+    print(f"{cache_folder()}: {size / 1e6:.0f} MB")
+
+
+def sync(run: RunFolder) -> None:
+    """Send a run's logs to MLflow, if it was not answering during training."""
+    from monai_surg.handlers.delivery import JOURNAL, Delivery
+
+    if not (run / "private" / JOURNAL).exists():
+        raise UserError(f"{run} holds no logs. Give the output folder of a training, with its private folder.")
+    try:
+        Delivery(run / "private").send()
+    except Exception as error:
+        raise UserError(f"MLflow did not take the logs of {run} ({error}). They are kept: try again later.") from error
+    say(f"MLflow has all the logs of {run}.")
