@@ -33,3 +33,13 @@ def real_data():
     if not os.environ.get("MONAI_SURG_DATA"):
         pytest.skip("MONAI_SURG_DATA is not set")
     return Path(os.environ["MONAI_SURG_DATA"])
+
+
+@pytest.fixture(scope="session")
+def trained_run(dataset, tmp_path_factory):
+    """A small liver run on `dataset`. Do not change it."""
+    from monai_surg.engines import train
+
+    settings = {"widths": [8, 8, 16], "height": 32, "learning_rate": 0.01, "val_interval": 1, "max_steps": 60}
+    folder = tmp_path_factory.mktemp("runs") / "liver"
+    return train("liver_mean_teacher", quick=True, dataset_dir=dataset, output_dir=folder, **settings)
