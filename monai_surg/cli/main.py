@@ -4,7 +4,11 @@ import sys
 
 import typer
 
+from monai_surg.cli.check import check
+from monai_surg.cli import study
+from monai_surg.cli.compare import compare
 from monai_surg.cli.demo import demo
+from monai_surg.cli.evaluate import evaluate
 from monai_surg.cli.export import export
 from monai_surg.cli.housekeeping import bundles, cache, sync
 from monai_surg.cli.predict import predict
@@ -19,9 +23,13 @@ app = typer.Typer(
     pretty_exceptions_enable=False,
 )
 app.command()(demo)
+app.command()(check)
 app.command()(train)
 app.command()(distil)
 app.command()(predict)
+app.command()(evaluate)
+app.command()(compare)
+app.add_typer(study.app, name="study")
 app.command()(export)
 app.command()(bundles)
 app.command()(cache)

@@ -1,7 +1,7 @@
 """The records that every layout is read into. Nothing downstream knows a layout."""
 
 import re
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass
 from pathlib import Path
 
@@ -11,6 +11,8 @@ BACKGROUND = "background"
 IGNORE = 255
 """In a label map, 0 is the background, i + 1 is the i-th class asked for, and this value is not annotated."""
 
+Values = Mapping[int, str | None]
+
 
 @dataclass(frozen=True, slots=True)
 class Annotation:
@@ -19,11 +21,15 @@ class Annotation:
     Attributes:
         values: the class of each pixel value: a name, `BACKGROUND`, or None where nothing was annotated.
         covers: the classes that the annotator looked for. Of any other class the mask says nothing.
+        kind: which reader in `monai_surg.data.masks` turns the file into pixel values.
+        detail: what else that reader needs, as JSON: a slice of a stack, or the outlines that belong to this frame.
     """
 
     path: Path
-    values: Mapping[int, str | None]
+    values: Values
     covers: tuple[str, ...]
+    kind: str = "values"
+    detail: str = "null"
 
 
 @dataclass(frozen=True, slots=True)
@@ -32,8 +38,9 @@ class Record:
 
     Attributes:
         name: a relative path without a suffix, unique in its catalogue. Predictions are saved under it.
-        image: an image file, or the video that holds frame number `frame`.
+        image: an image file, or the video or stack that holds frame number `frame`.
         split: "train", "val" or "test", where the data or `assign_splits` has said.
+        source: which of several data sets it came from.
     """
 
     name: str
@@ -42,22 +49,33 @@ class Record:
     frame: int | None = None
     mask: Annotation | None = None
     split: str | None = None
+    source: int = 0
+
+    @property
+    def where(self) -> str:
+        """The frame as a message names it."""
+        return str(self.image) if self.frame is None else f"frame {self.frame} of {self.image}"
 
 
 @dataclass(frozen=True, slots=True)
 class Catalogue:
-    """The frames of one or more data sets, and the names of their classes without the background."""
+    """The frames of one or more data sets, and the names of their classes without the background.
+
+    Attributes:
+        notes: what was assumed or passed over in reading, for the user to see.
+    """
 
     records: tuple[Record, ...]
     classes: tuple[str, ...]
     layout: str
+    notes: tuple[str, ...] = ()
 
     def find_classes(self, names: str | Sequence[str] | None) -> tuple[str, ...]:
         """Return the data's own spelling of each name, given as a sequence or with commas. None means all."""
         if names is None:
             return self.classes
         known = {class_key(name): name for name in self.classes}
-        wanted = [str(name).strip() for name in (names.split(",") if isinstance(names, str) else names)]
+        wanted = split_names(names)
         for name in wanted:
             if class_key(name) not in known:
                 raise UserError(
@@ -67,6 +85,16 @@ class Catalogue:
         return tuple(dict.fromkeys(known[class_key(name)] for name in wanted))
 
 
+def split_names(names: str | Sequence[str]) -> list[str]:
+    """Return the names in a sequence, or in text with commas."""
+    return [str(name).strip() for name in (names.split(",") if isinstance(names, str) else names)]
+
+
 def class_key(name: str) -> str:
     """The form in which class names are compared: case, spaces, hyphens and underscores do not matter."""
     return re.sub(r"[\s_-]+", "", name.casefold())
+
+
+def classes_of(names: Iterable[str | None]) -> tuple[str, ...]:
+    """Return the distinct names that are neither the background nor unlabelled, in order."""
+    return tuple(name for name in dict.fromkeys(names) if name and name != BACKGROUND)

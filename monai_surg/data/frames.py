@@ -1,27 +1,60 @@
-"""The pixels of records, whether they are stills or frames of a video."""
+"""The pixels of records, whether they are stills or frames of a video or a stack."""
 
 from collections.abc import Iterable, Iterator
 from itertools import groupby
+from pathlib import Path
 
 import numpy as np
 
 from monai_surg.data.catalogue import Record
-from monai_surg.data.images import read_image
-from monai_surg.data.video import read_video_frames
+from monai_surg.data.images import image_shape, read_image, suffix_of
+from monai_surg.data.medical import MEDICAL_SUFFIXES, read_header
+from monai_surg.data.video import VIDEO_SUFFIXES, frame_times, read_video_frames, sample_indices
+
+_STACK_FPS = 25  # stacks seldom state a rate that can be trusted
 
 
-def read_frames(records: Iterable[Record]) -> Iterator[np.ndarray]:
-    """Yield each record's (3, H, W) RGB frame. Ascending frames of one video share a pass through it."""
+def is_video(path: Path) -> bool:
+    return suffix_of(path) in VIDEO_SUFFIXES
+
+
+def frame_count(path: Path) -> int | None:
+    """Return the number of frames in a video or a stack, or None for a still."""
+    if is_video(path):
+        return len(frame_times(path))
+    if suffix_of(path) in MEDICAL_SUFFIXES and (frames := read_header(path).frames) > 1:
+        return frames
+    return None
+
+
+def sample_frames(path: Path, rate: float) -> list[int] | None:
+    """Return the indices of `rate` frames a second of a video or a stack, or None for a still."""
+    if is_video(path):
+        return sample_indices(path, rate)
+    count = frame_count(path)
+    return list(range(0, count, max(round(_STACK_FPS / rate), 1))) if count else None
+
+
+def frame_shape(record: Record) -> tuple[int, int]:
+    """Return a record's (H, W)."""
+    if not is_video(record.image):
+        return image_shape(record.image)
+    _, height, width = read_frame(record).shape
+    return height, width
+
+
+def read_frames(records: Iterable[Record], *, at_least: tuple[int, int] | None = None) -> Iterator[np.ndarray]:
+    """Yield each record's (3, H, W) RGB frame. Ascending frames of one video share a pass through it.
+
+    With `at_least`, a JPEG may come at a reduced size that is no smaller than this (H, W).
+    """
     for path, group in groupby(records, key=lambda record: record.image):
-        indices = [record.frame for record in group]
-        numbers = [index for index in indices if index is not None]
-        if not numbers:
-            yield from (read_image(path) for _ in indices)
-        elif numbers == sorted(set(numbers)):
-            yield from read_video_frames(path, numbers)
-        else:
-            for number in numbers:
-                yield from read_video_frames(path, [number])
+        if not is_video(path):
+            yield from (read_image(path, record.frame, at_least=at_least) for record in group)
+            continue
+        numbers = [record.frame or 0 for record in group]
+        for run in [numbers] if numbers == sorted(set(numbers)) else [[number] for number in numbers]:
+            yield from read_video_frames(path, run)
 
 
 def read_frame(record: Record) -> np.ndarray:

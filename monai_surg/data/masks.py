@@ -1,16 +1,39 @@
 """From an annotation to a label map."""
 
-from collections.abc import Sequence
+import hashlib
+import json
+from collections.abc import Callable, Iterable, Sequence
+from functools import lru_cache
+from pathlib import Path
+from typing import Any
 
 import cv2
 import numpy as np
 
+from monai_surg.data import shapes
 from monai_surg.data.catalogue import IGNORE, Annotation
-from monai_surg.data.identity import digest, file_digest
-from monai_surg.data.images import read_values
+from monai_surg.data.identity import digest
+from monai_surg.data.images import COLOUR, read_values
+from monai_surg.data.problems import some_of
 from monai_surg.errors import UserError
 
+_READERS: dict[str, Callable[[Path, Any], np.ndarray]] = {
+    "values": read_values,
+    "colours": lambda path, index: read_values(path, index, colours=True),
+    "layers": shapes.read_layers,
+    "segments": shapes.read_segments,
+    "coco": shapes.read_coco,
+    "supervisely": shapes.read_supervisely,
+}
+KINDS = tuple(_READERS)
 _UNKNOWN = 254
+_SHOWN = 8
+_HASHED_ONCE_FROM = 1 << 20
+
+
+def read_mask(mask: Annotation) -> np.ndarray:
+    """Return an annotation's (H, W) pixel values, which `mask.values` names."""
+    return _READERS[mask.kind](mask.path, json.loads(mask.detail))
 
 
 def read_labels(mask: Annotation, classes: Sequence[str], shape: tuple[int, int] | None = None) -> np.ndarray:
@@ -18,24 +41,89 @@ def read_labels(mask: Annotation, classes: Sequence[str], shape: tuple[int, int]
 
     `shape` is the frame's (H, W), which the mask must match.
     """
-    values = read_values(mask.path)
-    if shape is not None and values.shape != tuple(shape):
-        raise UserError(
-            f"{mask.path} is {values.shape[1]}x{values.shape[0]} but its frame is {shape[1]}x{shape[0]}. "
-            "Export the mask at the frame's size."
-        )
-    table = np.full(256, _UNKNOWN, np.uint8)
-    for value, name in mask.values.items():
-        table[value] = IGNORE if name is None else classes.index(name) + 1 if name in classes else 0
-    labels = cv2.LUT(values, table)
+    values = read_mask(mask)
+    if shape is not None:
+        require_same_shape(mask, values.shape, shape)
+    numbers = {name: number for number, name in enumerate(classes, 1)}
+    label = {value: IGNORE if name is None else numbers.get(name, 0) for value, name in mask.values.items()}
+    if values.dtype == np.uint8:
+        labels = cv2.LUT(values, np.array([label.get(value, _UNKNOWN) for value in range(256)], np.uint8))
+    else:
+        found, runs, lengths = _runs(values)
+        table = np.array([label.get(value, _UNKNOWN) for value in found], np.uint8)
+        labels = np.repeat(table[runs], lengths).reshape(values.shape)
     if (labels == _UNKNOWN).any():
-        raise UserError(
-            f"{mask.path} holds values that name no class: {np.unique(values[labels == _UNKNOWN]).tolist()}. "
-            "Add them to classes.json, or export the mask again as PNG."
-        )
+        require_known_values(mask, count_values(values))
     return labels
+
+
+def count_values(values: np.ndarray) -> dict[int, int]:
+    """Return the number of pixels of each value."""
+    found, runs, lengths = _runs(values)
+    return dict(zip(found, np.bincount(runs, lengths).astype(int).tolist(), strict=True))
+
+
+def _runs(values: np.ndarray) -> tuple[list[int], np.ndarray, np.ndarray]:
+    """Return the distinct values, and which of them each run of equal pixels has and its length. Masks have few."""
+    flat = values.ravel()
+    edges = np.concatenate([[0], np.flatnonzero(flat[1:] != flat[:-1]) + 1, [flat.size]])
+    heads = flat[edges[:-1]]
+    found = np.flatnonzero(np.bincount(heads)) if flat.dtype == np.uint8 else np.unique(heads)
+    return found.tolist(), found.searchsorted(heads), np.diff(edges)
+
+
+def require_same_shape(mask: Annotation, found: Sequence[int], frame: Sequence[int]) -> None:
+    """Refuse a mask whose (H, W) is not its frame's."""
+    if tuple(found) != tuple(frame):
+        turned = ", and the same way up" if tuple(found) == tuple(frame)[::-1] else ""
+        raise UserError(
+            f"{mask.path} is {found[1]}x{found[0]} but its frame is {frame[1]}x{frame[0]}. "
+            f"Export the mask at the frame's size{turned}."
+        )
+
+
+def require_known_values(mask: Annotation, found: Iterable[int]) -> None:
+    """Refuse a mask with values that name no class."""
+    if unknown := [value for value in found if value not in mask.values]:
+        smeared = len(unknown) > _SHOWN or mask.path.suffix.lower() in (".jpg", ".jpeg")
+        raise UserError(
+            f"{mask.path} holds values that name no class: {show_values(unknown)}. "
+            + (
+                "JPEG or smooth resizing smears a mask like this: export it again as PNG, at the frame's size."
+                if smeared
+                else "Add them to the list of classes (such as classes.json), or correct the mask."
+            )
+        )
+
+
+def show_values(values: Sequence[int]) -> str:
+    """List a few pixel values for a message, with colours as (r, g, b)."""
+    return some_of([tuple(value.to_bytes(4)[1:]) if value >= COLOUR else value for value in values], _SHOWN)
 
 
 def mask_digest(mask: Annotation) -> str:
     """A key that changes whenever the labels would, and holds nothing of the file's name."""
-    return digest(file_digest(mask.path), sorted(mask.values.items()), mask.covers)
+    return digest(values_digest(mask), sorted(mask.values.items()), mask.covers)
+
+
+def values_digest(mask: Annotation) -> str:
+    """A key that changes whenever the result of `read_mask` would."""
+    if mask.kind == "coco":  # the outlines are in the annotation itself, and the file holds other frames too
+        return digest(mask.kind, mask.detail)
+    if mask.kind == "layers":
+        return digest(mask.kind, [(_content(mask.path.with_name(n)), value) for n, value in json.loads(mask.detail)])
+    return digest(mask.kind, mask.detail, _content(mask.path))
+
+
+def _content(path: Path) -> str:
+    """Hash every byte, since an edit to one slice of a large stack changes few."""
+    status = path.stat()
+    if status.st_size < _HASHED_ONCE_FROM:
+        return hashlib.sha256(path.read_bytes()).hexdigest()
+    return _large_content(path, status.st_ctime_ns)
+
+
+@lru_cache(maxsize=64)
+def _large_content(path: Path, _changed: int) -> str:
+    with path.open("rb") as file:
+        return hashlib.file_digest(file, "sha256").hexdigest()

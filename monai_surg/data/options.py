@@ -10,6 +10,7 @@ from monai_surg.errors import UserError, suggest
 _CHOICES = {
     "value_255": ("foreground", "unlabelled"),
     "empty_masks": ("absent", "unlabelled"),
+    "split": ("own", "new"),
     "first_frame": ("0", "1"),
     "same_names": ("same_patient", "different_patients"),
 }
@@ -36,6 +37,7 @@ class ReadOptions:
     rename: Mapping[str, str] = field(default_factory=dict)
     value_255: str | None = None
     empty_masks: str | None = None
+    split: str | None = None
     first_frame: str | None = None
     same_names: str | None = None
 

@@ -4,8 +4,11 @@ from collections import defaultdict
 from collections.abc import Iterable, Sequence
 from dataclasses import replace
 
-from monai_surg.data.catalogue import Catalogue, Record
+from monai_surg.data.catalogue import Catalogue, Record, split_names
 from monai_surg.data.identity import digest
+from monai_surg.data.options import how_to_set
+from monai_surg.data.patients import patient_key
+from monai_surg.data.problems import refuse
 from monai_surg.errors import UserError, suggest
 
 _PATIENTS_FOR_A_TEST_SET = 10
@@ -24,38 +27,74 @@ def shuffled(names: Iterable[str], seed: int) -> list[str]:
     return sorted(names, key=lambda name: digest(seed, name))
 
 
+def split_conflicts(records: Iterable[Record]) -> list[str]:
+    """Return a message for each patient whom the data puts in two splits."""
+    first: dict[str, Record] = {}
+    conflicts: dict[str, str] = {}
+    for record in records:
+        if record.split and (other := first.setdefault(record.patient, record)).split != record.split:
+            way_out = (
+                f"set {how_to_set('split', 'new')} to draw a new split by patient"
+                if other.source == record.source
+                else f"set {how_to_set('same_names', 'different_patients')} if they are two people"
+            )
+            conflicts.setdefault(
+                record.patient,
+                f"Patient '{record.patient}' is in both '{other.split}' ({other.where}) and '{record.split}' "
+                f"({record.where}). Keep each patient in one split, or {way_out}.",
+            )
+    return list(conflicts.values())
+
+
 def assign_splits(catalogue: Catalogue, *, seed: int = 0, val_patients: Sequence[str] | None = None) -> Catalogue:
     """Give every record a split, by patient.
 
-    The data's own split is kept. Without one, ten or more labelled patients are split 60/20/20, and fewer into
-    training and validation. `val_patients` replaces the validation set; the data's own test patients stay out.
+    Each data set's own split is kept. Without one, ten or more labelled patients are split 60/20/20, and fewer into
+    training and validation. `val_patients` replaces the validation set; the data's other test patients stay out.
     """
-    labelled = list(by_patient(record for record in catalogue.records if record.mask))
-    splits: dict[str, str] = {}
-    for record in catalogue.records:
-        if record.split and splits.setdefault(record.patient, record.split) != record.split:
-            raise UserError(
-                f"Patient '{record.patient}' is in both '{splits[record.patient]}' and '{record.split}' "
-                f"({record.image}). Keep each patient in one split."
-            )
+    refuse(split_conflicts(catalogue.records))
+    own = {record.patient: record.split for record in catalogue.records if record.split}
+    labelled = by_patient(record for record in catalogue.records if record.mask)
     if val_patients is not None:
-        for patient in val_patients:
-            if patient not in labelled:
-                raise UserError(f"val_patients names '{patient}', who has no masks.{suggest(patient, labelled)}")
-        splits = {patient: split for patient, split in splits.items() if split == "test"}
-        splits |= dict.fromkeys(val_patients, "val")
-    elif "val" not in splits.values():
-        free = shuffled((patient for patient in labelled if splits.get(patient) != "test"), seed)
-        fifth = max(round(len(free) / 5), 1) if len(free) > 1 else 0
-        if not splits and len(free) >= _PATIENTS_FOR_A_TEST_SET:
-            splits |= dict.fromkeys(free[fifth : 2 * fifth], "test")
-        splits |= dict.fromkeys(free[:fifth], "val")
+        splits = {patient: split for patient, split in own.items() if split == "test"}
+        splits |= dict.fromkeys(_find(val_patients, list(labelled)), "val")
+    else:
+        sources = defaultdict(list)
+        for patient, records in labelled.items():
+            sources[records[0].source].append(patient)
+        splits = dict(own)
+        for patients in sources.values():
+            splits |= _draw(patients, own, seed)
+        if "val" not in map(splits.get, labelled):  # each data set is one patient
+            splits |= _draw(list(labelled), splits, seed)
     records = tuple(replace(record, split=splits.get(record.patient, "train")) for record in catalogue.records)
     return replace(catalogue, records=records)
 
 
+def _find(names: Sequence[str], patients: list[str]) -> list[str]:
+    known = {patient_key(patient): patient for patient in patients}
+    wanted = split_names(str(names) if isinstance(names, int) else names)
+    for name in wanted:
+        if patient_key(name) not in known:
+            raise UserError(f"val_patients names '{name}', who has no masks.{suggest(name, patients)}")
+    return [name if name in patients else known[patient_key(name)] for name in wanted]
+
+
+def _draw(patients: list[str], own: dict[str, str], seed: int) -> dict[str, str]:
+    """Return the held-out patients that a data set needs besides its own."""
+    stated = {own.get(patient) for patient in patients} - {None}
+    free = shuffled((patient for patient in patients if own.get(patient) != "test"), seed)
+    if "val" in stated or len(free) < 2:
+        return {}
+    fifth = max(round(len(free) / 5), 1)
+    test = free[fifth : 2 * fifth] if not stated and len(free) >= _PATIENTS_FOR_A_TEST_SET else []
+    return dict.fromkeys(free[:fifth], "val") | dict.fromkeys(test, "test")
+
+
 def take_fraction(records: Sequence[Record], fraction: float, seed: int) -> list[Record]:
     """Keep `fraction` of each patient's frames, and at least one unless it is 0. Larger fractions hold smaller ones."""
+    if not 0 <= fraction <= 1:
+        raise UserError(f"A fraction of the data cannot be {fraction}. Give a number from 0 to 1, such as 0.1 for 10%.")
     if fraction in (0, 1):
         return list(records) if fraction else []
     kept: set[str] = set()

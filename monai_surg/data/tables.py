@@ -1,16 +1,23 @@
-"""Tables as people type them and spreadsheets save them."""
+"""Tables and JSON as people type them and spreadsheets save them."""
 
 import csv
 import io
+import json
 import re
 from collections.abc import Collection, Iterator, Mapping, Sequence
+from contextlib import contextmanager
 from pathlib import Path
+from typing import Any
 
 from monai_surg.data.limits import require_small
 from monai_surg.errors import UserError
 
 _SEPARATORS = ",;\t|"
 _HEADER_WITHIN = 30
+
+
+class NoHeaderError(UserError):
+    """A table that lacks the wanted columns."""
 
 
 class Row(dict[str, str]):
@@ -28,34 +35,64 @@ def read_text(path: Path) -> str:
         raise UserError(f"{path} is not UTF-8 text. Save it again as UTF-8 (in Excel, 'CSV UTF-8').") from error
 
 
-def read_table(path: Path, columns: Mapping[str, Sequence[str]], optional: Collection[str] = ()) -> list[Row]:
+def read_document(path: Path) -> Any:
+    """Read a JSON file that a user wrote, in which a repeated key would otherwise lose a value unnoticed."""
+
+    def as_dict(pairs: list[tuple[str, Any]]) -> dict[str, Any]:
+        result = dict(pairs)
+        if len(result) < len(pairs) and (lost := [key for key, value in pairs if result[key] != value]):
+            raise UserError(f"{path} has the key '{lost[0]}' twice, with different values. Keep one.")
+        return result
+
+    require_small(path)
+    try:
+        return json.loads(path.read_bytes(), object_pairs_hook=as_dict)
+    except (ValueError, RecursionError) as error:
+        raise UserError(f"{path} is not valid JSON ({error}). Correct it, and save it as UTF-8.") from error
+
+
+@contextmanager
+def well_formed(path: Path, what: str) -> Iterator[None]:
+    """Report a missing key or a value of the wrong type, met while walking through a document, as the file's fault."""
+    try:
+        yield
+    except (KeyError, TypeError, ValueError, AttributeError, IndexError) as error:
+        cause = f"it lacks {error}" if isinstance(error, KeyError) else error
+        raise UserError(f"{path} is not {what} as expected ({cause}). Export it again.") from error
+
+
+def read_table(
+    path: Path, columns: Mapping[str, Sequence[str]], optional: Collection[str] = (), may_be_empty: Collection[str] = ()
+) -> list[Row]:
     """Return the rows of a CSV file, with the wanted `columns`, each given with its other names.
 
     The separator may be a comma, semicolon, tab or bar. Case, spaces and punctuation in a heading do not matter.
     Titles above the header, empty rows, `#` comments, repeated headers and other columns are passed over.
-    A column in `optional` may be absent or have empty cells, which read as "".
+    A column in `optional` may be absent or have empty cells, which read as "". One in `may_be_empty` must be there.
     """
     text = read_text(path)
-    names = {_key(alias): column for column, aliases in columns.items() for alias in (column, *aliases)}
+    names = {heading_key(alias): column for column, aliases in columns.items() for alias in (column, *aliases)}
     required = [column for column in columns if column not in optional]
+    filled = [column for column in required if column not in may_be_empty]
     for separator in sorted(_SEPARATORS, key=text[:4096].count, reverse=True):
         rows = _split(path, text, separator)
         for _, (line, header) in zip(range(_HEADER_WITHIN), rows, strict=False):
-            found = [names.get(_key(cell)) for cell in header]
+            found = [names.get(heading_key(cell)) for cell in header]
             if set(required) <= set(found):
                 for column in columns:
                     if found.count(column) > 1:
                         twins = " and ".join(f"'{h}'" for h, f in zip(header, found, strict=True) if f == column)
                         raise UserError(f"{path}, line {line}: {twins} could each be the {column}. Keep one of them.")
                 return [
-                    _row(f"{path}, line {line}", cells, found, columns, required)
+                    _row(f"{path}, line {line}", cells, found, columns, filled)
                     for line, cells in rows
                     if cells != header
                 ]
-    raise UserError(f"{path} has no header with the columns {', '.join(required)}. Add one above the first row.")
+    raise NoHeaderError(f"{path} has no header with the columns {', '.join(required)}. Add one above the first row.")
 
 
-def _key(heading: str) -> str:
+def heading_key(heading: str) -> str:
+    """The form in which headings are compared."""
     return re.sub(r"[\W_]+", "", heading.casefold())
 
 

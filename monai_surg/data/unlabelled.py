@@ -1,29 +1,54 @@
 """Raw videos and frames as records without masks."""
 
+import re
+from collections.abc import Collection, Sequence
 from pathlib import Path
 
 from monai_surg.data.catalogue import Record
-from monai_surg.data.images import IMAGE_SUFFIXES, list_files
-from monai_surg.data.video import VIDEO_SUFFIXES, sample_indices
+from monai_surg.data.frames import sample_frames
+from monai_surg.data.images import IMAGE_SUFFIXES, list_files, name_below
+from monai_surg.data.patients import patient_folder
+from monai_surg.data.video import VIDEO_SUFFIXES
 from monai_surg.errors import UserError
+from monai_surg.progress import say
+
+FRAME_SUFFIXES = IMAGE_SUFFIXES | VIDEO_SUFFIXES
 
 
 def read_unlabelled(source: Path, *, rate: float = 1.0) -> list[Record]:
     """List the frames in a file or below a folder, taking `rate` frames a second from videos.
 
-    The patient is the first folder below `source`, or the file's own name.
+    The patient is the first folder below `source` that is not called `videos`, `train` or the like, or else the
+    file's own name.
     """
+    if not rate > 0:
+        raise UserError(f"The rate for unlabelled video is {rate}. Give a number of frames a second above 0.")
     root = source if source.is_dir() else source.parent
-    files = [source] if source.is_file() else list_files(source, IMAGE_SUFFIXES | VIDEO_SUFFIXES)
+    files = [source] if source.is_file() else list_files(source, FRAME_SUFFIXES)
     if not files:
         problem = "holds no videos or frames" if source.exists() else "does not exist"
         raise UserError(f"{source} {problem}. Give a folder of videos or frames as the unlabelled data.")
-    records = []
+    records, taken = [], set()
     for path in files:
-        name = path.relative_to(root).with_suffix("")
-        if path.suffix.lower() in VIDEO_SUFFIXES:
-            indices = sample_indices(path, rate)
-            records += [Record(f"{name.as_posix()}/{index:06d}", name.parts[0], path, index) for index in indices]
+        name = name_below(path, root)
+        patient = patient_folder(name) or name.rpartition("/")[2]
+        if name in taken:  # the same stem with another suffix
+            name = path.relative_to(root).as_posix()
+        taken.add(name)
+        indices = sample_frames(path, rate)
+        if indices is None:
+            records.append(Record(name, patient, path))
         else:
-            records.append(Record(name.as_posix(), name.parts[0], path))
+            records += [Record(f"{name}/{index:06d}", patient, path, index) for index in indices]
     return records
+
+
+def without_patients(records: Sequence[Record], patients: Collection[str]) -> list[Record]:
+    """Leave out the records that are named after one of `patients`, such as `video17_part2.mp4`, and say so."""
+    if not patients:
+        return list(records)
+    starts = re.compile(rf"({'|'.join(map(re.escape, patients))})(?![^\W_])", re.IGNORECASE)
+    left_out = set(filter(starts.match, {record.patient for record in records}))
+    if left_out:
+        say(f"Left out of the unlabelled data, as held-out patients: {', '.join(sorted(left_out))}.")
+    return [record for record in records if record.patient not in left_out]

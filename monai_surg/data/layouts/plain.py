@@ -1,26 +1,64 @@
-"""`images/<patient>/` and `masks/<patient>/`, paired by stem, with `classes.json` and an optional `split.json`."""
+"""`images/` and `masks/`, paired by name, at the top or in each patient's folder; or masks beside their frames."""
 
+from collections.abc import Iterator
 from pathlib import Path
 
-from monai_surg.data.catalogue import BACKGROUND, IGNORE, Annotation, Catalogue, Record
-from monai_surg.data.images import IMAGE_SUFFIXES, list_files
-from monai_surg.files import read_json
+from monai_surg.data.catalogue import Catalogue
+from monai_surg.data.images import IMAGE_SUFFIXES, list_files, name_below
+from monai_surg.data.layouts.numbered import listed_classes, name_values
+from monai_surg.data.layouts.pairing import MASK_ENDING, Files, by_name, pair
+from monai_surg.data.layouts.reading import Reading, folders, named
+from monai_surg.data.unlabelled import FRAME_SUFFIXES
+
+IMAGE_FOLDERS = ("images", "frames", "videos", "imgs", "img", "image", "imagestr")
+MASK_FOLDERS = ("masks", "labels", "mask", "label", "labelstr", "segmentations", "annotations")
 
 
 def recognises(root: Path) -> bool:
-    return (root / "images").is_dir() and (root / "masks").is_dir()
+    return any(named(home, *MASK_FOLDERS) for home in _homes(root)) or any(_beside(root)[1])
 
 
-def read(root: Path) -> Catalogue:
-    values: dict[int, str | None] = {value: name for name, value in read_json(root / "classes.json").items()}
-    values |= {0: BACKGROUND, IGNORE: None}
-    classes = tuple(name for name in values.values() if name and name != BACKGROUND)
-    splits = read_json(root / "split.json") if (root / "split.json").exists() else {}
-    split_of = {patient: split for split, patients in splits.items() for patient in patients}
-    masks = {p.relative_to(root / "masks").with_suffix(""): p for p in list_files(root / "masks", IMAGE_SUFFIXES)}
-    records = []
-    for image in list_files(root / "images", IMAGE_SUFFIXES):
-        name = image.relative_to(root / "images").with_suffix("")
-        mask = Annotation(masks[name], values, classes) if name in masks else None
-        records.append(Record(name.as_posix(), name.parts[0], image, mask=mask, split=split_of.get(name.parts[0])))
+def has_mask_files(root: Path) -> bool:
+    return any(list_files(folder, IMAGE_SUFFIXES) for folder in named(root, *MASK_FOLDERS))
+
+
+def read(root: Path, reading: Reading) -> Catalogue:
+    images: Files = {}
+    masks: Files = {}
+    homes = list(_homes(root))
+    if any(named(home, *MASK_FOLDERS) for home in homes):
+        for home in homes:
+            prefix = "".join(f"{part}/" for part in home.relative_to(root).parts)
+            for files, names, suffixes in (
+                (images, IMAGE_FOLDERS, FRAME_SUFFIXES),
+                (masks, MASK_FOLDERS, IMAGE_SUFFIXES),
+            ):
+                for folder in named(home, *names):
+                    _add(files, by_name(list_files(folder, suffixes), folder, reading, prefix), reading)
+    else:
+        images, masks = (by_name(paths, root, reading) for paths in _beside(root))
+    records, classes = name_values(pair(images, masks, reading), listed_classes(root), root, reading)
     return Catalogue(tuple(records), classes, "plain folders")
+
+
+def _homes(folder: Path, depth: int = 2) -> Iterator[Path]:
+    """Yield the folders that hold a folder of images."""
+    if named(folder, *IMAGE_FOLDERS):
+        yield folder
+    elif depth:
+        for below in folders(folder):
+            yield from _homes(below, depth - 1)
+
+
+def _add(files: Files, more: Files, reading: Reading) -> None:
+    for name, path in more.items():
+        if (first := files.setdefault(name, path)) is not path:
+            reading.problems.append(f"{first} and {path} stand for the same frame. Move one of their folders away.")
+
+
+def _beside(root: Path) -> tuple[list[Path], list[Path]]:
+    """Tell frames from the masks beside them, which are named like `frame_mask.png`."""
+    sorts: tuple[list[Path], list[Path]] = ([], [])
+    for path in list_files(root, FRAME_SUFFIXES):
+        sorts[bool(MASK_ENDING.search(name_below(path, root)))].append(path)
+    return sorts

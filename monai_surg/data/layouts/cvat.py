@@ -1,0 +1,78 @@
+"""CVAT's "Segmentation mask" export: `labelmap.txt` and `SegmentationClass/`. One task, or a folder of tasks."""
+
+import re
+from dataclasses import replace
+from pathlib import Path
+
+from monai_surg.data.catalogue import BACKGROUND, Catalogue, Record, classes_of
+from monai_surg.data.frames import is_video
+from monai_surg.data.images import COLOUR, IMAGE_SUFFIXES, list_files
+from monai_surg.data.layouts.class_lists import colour_value, value_table
+from monai_surg.data.layouts.pairing import by_name, pair, with_values
+from monai_surg.data.layouts.reading import Reading, entries, folders, named, patients_by_name
+from monai_surg.data.patients import patient_folder, patient_prefix, split_named
+from monai_surg.data.tables import read_text
+from monai_surg.errors import UserError
+
+_LABEL = re.compile(r"(.+?)\s*:\s*(\d+)\s*,\s*(\d+)\s*,\s*(\d+)\s*(:.*)?")
+
+
+def recognises(root: Path) -> bool:
+    return bool(_tasks(root))
+
+
+def read(root: Path, reading: Reading) -> Catalogue:
+    records: list[Record] = []
+    for task in _tasks(root):
+        found = _read_task(task, reading)
+        names = [record.name for record in found]
+        title = task.resolve().name
+        from_video = all(re.fullmatch(r"frame_\d+", r.name) or r.frame is not None for r in found)
+        if from_video or (task != root and not all(patient_folder(name) or patient_prefix(name) for name in names)):
+            patients = [title] * len(found)
+        else:
+            patients = patients_by_name(names, task, reading)
+        prefix = "" if task == root else f"{task.name}/"
+        records += [replace(r, name=prefix + r.name, patient=p) for r, p in zip(found, patients, strict=True)]
+    classes = classes_of(name for record in records if record.mask for name in record.mask.covers)
+    return Catalogue(tuple(records), classes, "CVAT")
+
+
+def _tasks(root: Path) -> list[Path]:
+    def is_task(folder: Path) -> bool:
+        return (folder / "labelmap.txt").is_file() and (folder / "SegmentationClass").is_dir()
+
+    return [root] if is_task(root) else [folder for folder in folders(root) if is_task(folder)]
+
+
+def _read_task(task: Path, reading: Reading) -> list[Record]:
+    folder = task / "SegmentationClass"
+    masks = by_name(list_files(folder, IMAGE_SUFFIXES), folder, reading)
+    videos = [path for path in entries(task) if is_video(path)]
+    if stills := named(task, "jpegimages", "images"):
+        images = by_name(list_files(stills[0], IMAGE_SUFFIXES), stills[0], reading)
+    elif len(videos) == 1:
+        images = {videos[0].stem: videos[0]}
+        masks = {f"{videos[0].stem}/{name}": path for name, path in masks.items()}
+    else:
+        raise UserError(f"{task} has no frames. Export it with 'Save images', or put the task's one video in it.")
+    subsets = {
+        name: split
+        for listing in entries(task / "ImageSets" / "Segmentation")
+        if (split := split_named(listing.stem))
+        for name in map(str.strip, read_text(listing).splitlines())
+    }
+    records = with_values(pair(images, masks, reading), _colours(task / "labelmap.txt"), "colours")
+    return [replace(record, split=subsets.get(record.name, record.split)) for record in records]
+
+
+def _colours(path: Path) -> dict[int, str | None]:
+    pairs = []
+    for number, line in enumerate(map(str.strip, read_text(path).splitlines()), 1):
+        if line and not line.startswith("#"):
+            found = _LABEL.fullmatch(line)
+            if not found or max(colour := [int(channel) for channel in found.group(2, 3, 4)]) > 255:
+                raise UserError(f"{path}, line {number} is not a label. Write it like 'liver:255,96,55::'.")
+            pairs.append((colour_value(*colour), found[1]))
+    table = value_table(path, pairs)
+    return table if BACKGROUND in table.values() else {COLOUR: BACKGROUND} | table

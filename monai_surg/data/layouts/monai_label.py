@@ -1,0 +1,38 @@
+"""A MONAI Label datastore: flat `<patient>__<frame>.png`, with accepted labels in `labels/final/`."""
+
+from dataclasses import replace
+from pathlib import Path
+from typing import Any
+
+from monai_surg.data.catalogue import Catalogue
+from monai_surg.data.images import IMAGE_SUFFIXES, list_files, name_below, suffix_of
+from monai_surg.data.layouts.numbered import listed_classes, name_values
+from monai_surg.data.layouts.pairing import by_name, pair
+from monai_surg.data.layouts.reading import Reading, entries
+from monai_surg.data.tables import read_document
+
+_INDEX = "datastore_v2.json"
+
+
+def recognises(root: Path) -> bool:
+    return (root / "labels" / "final").is_dir() or (root / _INDEX).is_file()
+
+
+def read(root: Path, reading: Reading) -> Catalogue:
+    final = root / "labels" / "final"
+    objects = read_document(root / _INDEX).get("objects", {}) if (root / _INDEX).is_file() else {}
+    labels = [path for path in list_files(final, IMAGE_SUFFIXES) if not _is_superseded(path, final, objects)]
+    images = by_name((path for path in entries(root) if suffix_of(path) in IMAGE_SUFFIXES), root, reading)
+    records = [
+        replace(record, patient=record.name.rpartition("__")[0])
+        for record in pair(images, by_name(labels, final, reading), reading)
+    ]
+    records, classes = name_values(records, listed_classes(root), root, reading)
+    return Catalogue(tuple(records), classes, "MONAI Label")
+
+
+def _is_superseded(path: Path, final: Path, objects: dict[str, Any]) -> bool:
+    """A label saved again in another format leaves the old file behind. The index knows which is current."""
+    name = name_below(path, final)
+    current = objects.get(name, {}).get("labels", {}).get("final", {}).get("ext")
+    return bool(current) and path.name != name + current and (final / (name + current)).is_file()

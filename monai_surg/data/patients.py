@@ -1,0 +1,48 @@
+"""What the names of files and folders say about patients and splits."""
+
+import re
+from functools import lru_cache
+
+_SPLITS = {
+    **dict.fromkeys(("train", "training"), "train"),
+    **dict.fromkeys(("val", "valid", "validation", "validate"), "val"),
+    **dict.fromkeys(("test", "testing"), "test"),
+}
+_NO_PATIENT = re.compile(
+    r"(images?(tr|ts)?|imgs?|frames|videos|jpegimages|default|data|all|unlabell?ed|(ds|dataset|batch|part)([\W_]*\d.*)?"
+    r"|(train|training|val|valid|validation|test|testing)(20\d\d)?|\.\.)",
+    re.IGNORECASE,
+)
+_NUMBERED_PATIENT = re.compile(r"(video|vid|patient|case|surgery|subject)[ _-]?\d+(?=[ _.-]+\w)", re.IGNORECASE)
+
+
+def split_named(word: str) -> str | None:
+    """Return "train", "val" or "test" for any usual spelling of one."""
+    return _SPLITS.get(word.strip().casefold())
+
+
+def split_folder(name: str) -> str | None:
+    """Return the split that one of the folders in a frame's name stands for."""
+    return next(filter(None, map(split_named, name.split("/")[:-1])), None)
+
+
+def patient_folder(name: str) -> str:
+    """Return the first folder in a frame's name that could be a patient's, or ""."""
+    return _first_patient(name.rpartition("/")[0])
+
+
+@lru_cache(maxsize=1024)
+def _first_patient(folders: str) -> str:
+    return next((part for part in folders.split("/") if not _NO_PATIENT.fullmatch(part)), "")
+
+
+def patient_prefix(name: str) -> str:
+    """Return the patient that a file name such as `video09_frame_930` starts with, or ""."""
+    found = _NUMBERED_PATIENT.match(name.rpartition("/")[2])
+    return found[0] if found else ""
+
+
+def patient_key(patient: str) -> str:
+    """The form in which patients are compared: case and the leading zeros that a spreadsheet drops do not matter."""
+    key = patient.strip().casefold()
+    return key.lstrip("0") or "0" if key.isdigit() else key

@@ -1,0 +1,126 @@
+"""Masks that are stored as separate shapes: COCO, Supervisely, one file a class, and Slicer's segments."""
+
+import base64
+import io
+import zlib
+from collections.abc import Iterable
+from pathlib import Path
+from typing import Any
+
+import cv2
+import numpy as np
+from PIL import Image
+
+from monai_surg.data.catalogue import IGNORE
+from monai_surg.data.images import COLOUR, read_slice, read_values
+from monai_surg.data.limits import MAX_PIXELS, require_frame_size
+from monai_surg.data.tables import read_document
+from monai_surg.errors import UserError
+
+DRAWN_BACKGROUND = 254
+_ALL_BUT_GAPS = 0.9
+
+
+def _paint(shape: tuple[int, int], regions: Iterable[tuple[int, np.ndarray]]) -> np.ndarray:
+    """Paint regions that have no order of their own: the smaller lies on top, so that a tool or a duct survives."""
+    stored = [(np.count_nonzero(region), value, np.packbits(region)) for value, region in regions]
+    values = np.zeros(shape, np.uint8)
+    for _, value, bits in sorted(stored, key=lambda item: -item[0]):
+        values[np.unpackbits(bits, count=values.size).view(bool).reshape(shape)] = value
+    return values
+
+
+def read_layers(path: Path, layers: list[tuple[str, int]]) -> np.ndarray:
+    """Combine the files beside `path`, each one class's foreground, given as (file name, value)."""
+    regions = [(value, read_values(path.with_name(name)) % np.int32(COLOUR) > 0) for name, value in layers]
+    if len({region.shape for _, region in regions}) > 1:
+        raise UserError(f"{path} and the other masks of its frame differ in size. Export them at the frame's size.")
+    return _paint(regions[0][1].shape, regions)
+
+
+def read_segments(path: Path, detail: dict[str, Any]) -> np.ndarray:
+    """Combine a Slicer segmentation's (layer, label, value) segments. A cropped one goes back to its offset."""
+    layers = read_slice(path, detail["index"])
+    values = _paint(
+        layers.shape[:2], ((value, layers[..., layer] == label) for layer, label, value in detail["segments"])
+    )
+    if detail["offset"] is None or values.shape == tuple(detail["shape"]):
+        return values
+    margins = [
+        (at, whole - at - part) for at, whole, part in zip(detail["offset"], detail["shape"], values.shape, strict=True)
+    ]
+    return np.pad(values, margins) if np.min(margins) >= 0 else values
+
+
+def read_coco(path: Path, detail: dict[str, Any]) -> np.ndarray:
+    """Draw one image's (value, segmentation) pairs: polygons, or run lengths as a list or a string."""
+    shape = (detail["shape"][0], detail["shape"][1])
+    require_frame_size(path, *shape)
+    try:
+        return _paint(shape, ((value, _coco_region(outline, shape)) for value, outline in detail["outlines"]))
+    except (ValueError, TypeError, KeyError, OverflowError) as error:
+        raise UserError(f"{path} has a segmentation that cannot be drawn ({error}). Export it again.") from error
+
+
+def _coco_region(outline: Any, shape: tuple[int, int]) -> np.ndarray:
+    from pycocotools import mask as coco
+
+    if isinstance(outline, list):
+        polygons = [np.ravel(np.asarray(polygon, float)) for polygon in outline]
+        if not all(np.abs(polygon).max() < 4 * max(shape) for polygon in polygons):
+            raise ValueError("a point lies far outside the image")
+        outline = coco.merge(coco.frPyObjects([polygon.tolist() for polygon in polygons], *shape))
+    elif tuple(outline["size"]) != shape:
+        raise ValueError(f"its size is {outline['size']} and its image's is {list(shape)}")
+    elif isinstance(outline["counts"], list):
+        if sum(outline["counts"]) != shape[0] * shape[1] or min(outline["counts"]) < 0:
+            raise ValueError("its run lengths do not add up to the image")
+        outline = coco.frPyObjects(outline, *shape)
+    return coco.decode(outline) > 0
+
+
+def read_supervisely(path: Path, numbers: dict[str, int]) -> np.ndarray:
+    """Draw a Supervisely annotation, later objects on top, with the value that `numbers` gives each class title.
+
+    Where the background is itself drawn and the objects all but fill the frame, the gaps are unlabelled.
+    """
+    document = read_document(path)
+    try:
+        shape = (document["size"]["height"], document["size"]["width"])
+        require_frame_size(path, *shape)
+        values = np.zeros(shape, np.uint8)
+        for item in document["objects"]:
+            if item["classTitle"] in numbers and is_outline(item):
+                _draw_supervisely(values, item, numbers[item["classTitle"]])
+    except (ValueError, TypeError, KeyError, OSError, zlib.error, cv2.error, Image.DecompressionBombError) as error:
+        raise UserError(
+            f"{path} is not a Supervisely annotation that can be drawn ({error!r}). Export it again."
+        ) from error
+    if DRAWN_BACKGROUND in values and np.count_nonzero(values) > _ALL_BUT_GAPS * values.size:
+        values[values == 0] = IGNORE
+    return values
+
+
+def is_outline(item: dict[str, Any]) -> bool:
+    """Whether a Supervisely object is a mask, and not a box, a point or a line."""
+    return "bitmap" in item or item.get("geometryType") == "polygon"
+
+
+def _draw_supervisely(values: np.ndarray, item: dict[str, Any], value: int) -> None:
+    if "bitmap" in item:
+        png = zlib.decompressobj().decompress(base64.b64decode(item["bitmap"]["data"]), 5 * MAX_PIXELS)
+        left, top = item["bitmap"]["origin"]
+        with Image.open(io.BytesIO(png)) as image:
+            region = values[top : top + image.height, left : left + image.width]
+            if min(left, top) < 0 or region.shape != image.size[::-1]:
+                raise ValueError("a bitmap reaches outside the image")
+            bitmap = np.atleast_3d(np.asarray(image))[..., -1]
+            region[bitmap > (127 if item.get("geometryType") == "alpha_mask" else 0)] = value
+    else:
+        inside = np.zeros_like(values)
+        for ring, fill in [
+            (item["points"]["exterior"], 1),
+            *((hole, 0) for hole in item["points"].get("interior", ())),
+        ]:
+            cv2.fillPoly(inside, [np.rint(ring).astype(np.int32)], fill)
+        values[inside > 0] = value
