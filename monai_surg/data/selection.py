@@ -1,6 +1,5 @@
 """Which frames a run trains on, which it is scored on, and which it must never see."""
 
-import re
 from collections.abc import Collection, Mapping, Sequence
 from dataclasses import dataclass, replace
 from functools import cached_property
@@ -11,13 +10,14 @@ import numpy as np
 
 from monai_surg.data.catalogue import Catalogue, Record
 from monai_surg.data.checks import check_for_training
+from monai_surg.data.frames import is_video
 from monai_surg.data.identity import digest, file_digest
 from monai_surg.data.intervals import read_intervals
 from monai_surg.data.layouts import read_catalogue
 from monai_surg.data.leaks import HeldOutFrames
 from monai_surg.data.masks import mask_digest
 from monai_surg.data.splits import assign_splits, by_patient, shuffled, take_fraction
-from monai_surg.data.unlabelled import read_unlabelled
+from monai_surg.data.unlabelled import read_unlabelled, without_patients
 from monai_surg.data.video import frame_times
 from monai_surg.errors import UserError, suggest
 from monai_surg.progress import say
@@ -28,6 +28,7 @@ class Selection:
     """The data of one run.
 
     Attributes:
+        held_out: every frame of the validation and test patients, with or without a mask.
         pixels: for each labelled record's name, the pixel count of each class that it shows.
     """
 
@@ -36,6 +37,7 @@ class Selection:
     unlabelled: tuple[Record, ...]
     validation: tuple[Record, ...]
     test: tuple[Record, ...]
+    held_out: tuple[Record, ...]
     pixels: Mapping[str, Mapping[str, int]]
 
     @cached_property
@@ -55,7 +57,7 @@ class Selection:
 
     @cached_property
     def _held_out(self) -> HeldOutFrames:
-        return HeldOutFrames((*self.validation, *self.test))
+        return HeldOutFrames(self.held_out)
 
     def catalogue(self) -> Catalogue:
         return Catalogue((*self.labelled, *self.validation, *self.test, *self.unlabelled), self.classes, "run")
@@ -94,9 +96,10 @@ def select_data(
     catalogue = read_catalogue(dataset_dir, classes=classes, **(options or {}))
     catalogue = assign_splits(_hold_out(catalogue, test_patients or ()), seed=split_seed, val_patients=val_patients)
     wanted = catalogue.find_classes(classes)
-    held_out = {record.patient for record in catalogue.records if record.split != "train"}
+    unseen = tuple(record for record in catalogue.records if record.split != "train")
+    held_out = {record.patient for record in unseen}
     raw = read_unlabelled(Path(unlabelled_dir), rate=unlabelled_rate) if unlabelled_dir else []
-    raw = [replace(record, name=f"unlabelled/{record.name}") for record in _without(raw, held_out)]
+    raw = [replace(record, name=f"unlabelled/{record.name}") for record in without_patients(raw, held_out)]
     pixels = check_for_training(catalogue, raw)
 
     annotated = [record for record in catalogue.records if record.mask and set(record.mask.covers) & set(wanted)]
@@ -106,7 +109,7 @@ def select_data(
     labelled = take_fraction([r for r in annotated if r.patient not in unused], labelled_fraction, seed)
     taken = set() if fixed_pool else {record.name for record in labelled}
     pool = [replace(r, mask=None) for r in catalogue.records if r.patient not in unused and r.name not in taken]
-    pool += _without(raw, dropped)
+    pool += without_patients(raw, dropped)
     if intervals:
         pool = _outside(pool, Path(intervals))
     validation, test = ([record for record in annotated if record.split == split] for split in ("val", "test"))
@@ -125,7 +128,7 @@ def select_data(
             raise UserError(f"{problem} Outline some frames that do{other}.")
         say(f"{problem} The model is trained for the other classes.")
     unlabelled = take_fraction(pool, unlabelled_fraction, seed)
-    return Selection(present, tuple(labelled), tuple(unlabelled), tuple(validation), tuple(test), pixels)
+    return Selection(present, tuple(labelled), tuple(unlabelled), tuple(validation), tuple(test), unseen, pixels)
 
 
 def _hold_out(catalogue: Catalogue, patients: Collection[str]) -> Catalogue:
@@ -139,19 +142,8 @@ def _hold_out(catalogue: Catalogue, patients: Collection[str]) -> Catalogue:
 def _outside(records: Sequence[Record], table: Path) -> list[Record]:
     """Leave out the frames of videos whose time lies in one of the table's intervals."""
     intervals = read_intervals(table)
-    videos = {record.image for record in records if record.frame is not None}
+    videos = {record.image for record in records if is_video(record.image)}
     if unmatched := intervals.unmatched(videos):
         raise UserError(f"{table} names {', '.join(unmatched)}, which is not among the videos. Correct or remove it.")
     covered = {video: intervals.covers(video, frame_times(video)) for video in videos}
-    return [record for record in records if record.frame is None or not covered[record.image][record.frame]]
-
-
-def _without(records: Sequence[Record], patients: Collection[str]) -> list[Record]:
-    """Leave out the records that are named after one of `patients`, such as `video17_part2.mp4`."""
-    if not patients:
-        return list(records)
-    named = re.compile(rf"({'|'.join(map(re.escape, patients))})(?![^\W_])", re.IGNORECASE)
-    left_out = {record.patient for record in records if named.match(record.patient)}
-    if left_out:
-        say(f"Left out of the unlabelled data, as held-out patients: {', '.join(sorted(left_out))}.")
-    return [record for record in records if record.patient not in left_out]
+    return [record for record in records if record.image not in covered or not covered[record.image][record.frame]]

@@ -19,22 +19,30 @@ from monai_surg.handlers.report import not_finite
 from monai_surg.progress import say
 
 _FORMAT_VERSION = 1
-_MOST_OF_THE_TIME = 0.02
 _SAVE, _STOP = 1, 2
 
 
 class Checkpoints:
-    """Write the state of `stages` to `path` every `seconds`, or less often where that would cost over 2% of the time.
+    """Write the state of `stages` to `path` every `seconds`, or less often where that would exceed `most_of_the_time`.
 
     A write is atomic. Inside `catching_signals`, SIGTERM or Ctrl-C lets the step finish, saves, and then raises
     `KeyboardInterrupt`. A second signal, or one between steps, raises it at once.
     """
 
-    def __init__(self, path: Path, stages: Sequence[StepTrainer], budget: Budget, *, seconds: float = 25) -> None:
+    def __init__(
+        self,
+        path: Path,
+        stages: Sequence[StepTrainer],
+        budget: Budget,
+        *,
+        seconds: float = 25,
+        most_of_the_time: float = 0.02,
+    ) -> None:
         self.path = path
         self.stages = stages
         self.budget = budget
         self.seconds = seconds
+        self.most_of_the_time = most_of_the_time
         self._due = time.monotonic() + seconds
         self._stepping = self._signalled = False
         for stage in stages:
@@ -59,8 +67,8 @@ class Checkpoints:
             raise not_finite(begun[-1].state.iteration)
         if ranks.is_first():
             saved = {"format_version": _FORMAT_VERSION, "seconds": self.budget.spent}
-            save_tensors(self.path, saved | {"stages": [stage.snapshot() for stage in begun]})
-        self._due = started + max(self.seconds, (time.monotonic() - started) / _MOST_OF_THE_TIME)
+            save_tensors(self.path, saved | {"stages": [stage.snapshot(latest=stage is begun[-1]) for stage in begun]})
+        self._due = started + max(self.seconds, (time.monotonic() - started) / self.most_of_the_time)
 
     @contextmanager
     def catching_signals(self) -> Iterator[None]:

@@ -55,7 +55,7 @@ class RunningConfig:
         refuse_unknown_ids(config, declared)
         self._parser.update({key: normalise(key, value) for key, value in config.items()})
         for key, default in declared.items():
-            if config.get(key) is None and default is not None:
+            if config.get(key) is None and default is not None and key != "save_execute_config":
                 raise UserError(f"{key} is empty. Give it a value, such as {default}.")
 
         ranks.join(choose_device(self._parser.get_parsed_content("device")))

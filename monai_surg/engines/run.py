@@ -71,6 +71,10 @@ def run_training(
     with output.claim(settings, {"precision": precision}) as choices, checkpoints.catching_signals():
         if output.finished:
             say(f"{output.path} has already finished.")
+            if ranks.is_first():  # a kill may have come between the model and these
+                checkpoints.path.unlink(missing_ok=True)
+                with tracker.open(output.private, "", {}, budget):
+                    pass
             return
         checkpoints.restore()
         settings |= {"precision_used": choices["precision"], "device_used": last.state.device.type}

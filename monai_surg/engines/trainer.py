@@ -22,8 +22,8 @@ Forward = Callable[[nn.Module, Tensor], Tensor]
 class Objective(Protocol):
     """A training method: it turns a batch into scalar losses, of which "loss" is minimised.
 
-    The batch holds "image" for all frames and "label" for the first ones, as floats in 0..1 on the device,
-    "draws" for augmentation, and "step". `forward(network, images)` gives float32 logits at the run's precision. Call it once
+    The batch holds "image" for all frames and "label" for the first ones, as floats in 0..1 on the device, "draws"
+    for augmentation, and "step". `forward(network, images)` gives float32 logits at the run's precision. Call it once
     for the student, as DistributedDataParallel expects.
     """
 
@@ -117,11 +117,11 @@ class StepTrainer(Trainer):
             logits = self.inferer(images.contiguous(memory_format=torch.channels_last), network)
         return logits.float().contiguous()
 
-    def snapshot(self) -> dict[str, Any]:
-        """All that is needed to go on from this step. Once the stage has ended, that is only its networks."""
+    def snapshot(self, *, latest: bool) -> dict[str, Any]:
+        """All that is needed to go on. Once another stage has begun, that is only this one's networks."""
         saved: dict[str, Any] = {"iteration": self.state.iteration, "progress": self.state.progress}
         saved["networks"] = {name: network.state_dict() for name, network in self.networks.items()}
-        if self.state.progress < 1:
+        if latest:
             saved.update(optimizer=self.optimizer.state_dict(), handlers=[h.state_dict() for h in self._stateful])
         return saved
 

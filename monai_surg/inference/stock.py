@@ -15,7 +15,7 @@ from torch import nn
 from torch.utils.data import Dataset
 
 from monai_surg.data.catalogue import BACKGROUND
-from monai_surg.data.images import IMAGE_SUFFIXES, list_files, read_image, write_image
+from monai_surg.data.images import IMAGE_SUFFIXES, list_files, name_below, read_image, write_image
 from monai_surg.errors import UserError
 from monai_surg.files import require_vacant, write_json
 from monai_surg.inference.predictor import Predictor
@@ -50,8 +50,10 @@ class FrameFiles(Dataset):
 
     def __getitem__(self, index: int) -> dict[str, Any]:
         path = self.data[index]
-        name = Path(path.name) if path == self.source else path.relative_to(self.source)
-        return {"image": read_image(path), "name": name}
+        return {
+            "image": read_image(path),
+            "name": name_below(path, path.parent if path == self.source else self.source),
+        }
 
 
 class FrameInferer(Inferer):
@@ -108,4 +110,4 @@ class MaskSaver:
 
     def __call__(self, engine: Any) -> None:
         output = engine.state.output
-        write_image(self.folder / "masks" / output["name"].with_suffix(".png"), output["pred"])
+        write_image(self.folder / "masks" / f"{output['name']}.png", output["pred"])

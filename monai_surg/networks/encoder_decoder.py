@@ -80,7 +80,7 @@ class EncoderDecoder(nn.Module):
     def __init__(self, *, encoder: str, out_channels: int, size: Sequence[int], width: int = 48) -> None:
         super().__init__()
         patched = patch_size(encoder) is not None
-        arguments: dict[str, Any] = {"img_size": tuple(size), "dynamic_img_size": True} if patched else {}
+        arguments: dict[str, Any] = {"img_size": tuple(size)} if patched else {}
         self.encoder: Any = timm.create_model(encoder, **arguments)
         levels = self.encoder.feature_info
         depth = len(levels)

@@ -1,12 +1,10 @@
 """Pretrained weights for an encoder."""
 
-import pickle
 import sys
 from pathlib import Path
 
 import torch
 from huggingface_hub import hf_hub_download, try_to_load_from_cache
-from safetensors import SafetensorError
 from timm.models import load_state_dict
 from torch import Tensor, nn
 
@@ -29,7 +27,7 @@ def read_weights(source: str | Path) -> dict[str, Tensor]:
             ) from error
     try:
         return load_state_dict(str(path), weights_only=True)
-    except (RuntimeError, KeyError, EOFError, SafetensorError, pickle.UnpicklingError) as error:
+    except Exception as error:  # each format fails in its own way
         raise UserError(f"{path} is not a file of plain weights. Save the encoder's state dict alone.") from error
 
 

@@ -1,0 +1,22 @@
+"""Settings with which each bundle trains in about a second, with no download."""
+
+import torch
+
+TINY = {
+    "liver_mean_teacher": {"widths": [4, 8, 8], "height": 32, "batch_size": 4},
+    "critical_structures": {"weights": "none", "height": 64, "width": 64, "batch_size": 2, "output_stride": 32},
+    "surgical_anatomy": {"encoder": "test_vit", "weights": "none", "height": 32, "passes": 0, "confidence": 0.3},
+}
+
+
+def tiny(bundle, dataset, out, **settings):
+    basics = {"quick": True, "dataset_dir": dataset, "output_dir": out, "max_steps": 6, "val_interval": 0.5}
+    return {"bundle": bundle, **basics, "precision": "float32", **TINY[bundle], **settings}
+
+
+def weights(folder):
+    return torch.load(folder / "models" / "model.pt", weights_only=True)
+
+
+def assert_same_weights(first, second):
+    torch.testing.assert_close(weights(first), weights(second), rtol=0, atol=0)

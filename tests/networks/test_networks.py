@@ -1,0 +1,83 @@
+import pytest
+import timm
+import torch
+from torchvision.models.segmentation import fcn_resnet50
+
+from monai_surg.engines import prepare_network
+from monai_surg.errors import UserError
+from monai_surg.networks import EncoderDecoder, PyramidUNet, ResNetFCN, choose_device, freeze_early_layers
+
+CPU = torch.device("cpu")
+
+
+def test_the_image_enters_every_encoder_level_but_the_bottom():
+    network = PyramidUNet()
+    assert [block[0].in_channels for block in (*network.encoder, network.bottom)] == [3, 35, 67, 131, 256]
+
+
+def test_the_unet_standardises_each_image_and_takes_odd_sizes():
+    network, image = PyramidUNet(widths=(4, 4, 4)).eval(), torch.rand(1, 3, 21, 35)
+    assert network(image).shape == (1, 2, 21, 35)
+    torch.testing.assert_close(network(image * 0.5 + 0.2), network(image), atol=1e-3, rtol=0)
+
+
+def test_the_fcn_equals_torchvisions():
+    ours, theirs = ResNetFCN(backbone="resnet50").eval(), fcn_resnet50(weights_backbone=None, num_classes=2).eval()
+    ours.encoder.load_state_dict(theirs.backbone.state_dict())
+    ours.head.load_state_dict(theirs.classifier.state_dict())
+    image = torch.rand(1, 3, 40, 64)
+    torch.testing.assert_close(ours(image), theirs(ours.normalise(image))["out"])
+
+
+@pytest.mark.parametrize("encoder", ["test_resnet", "test_convnext", "test_vit"])
+def test_an_encoder_takes_its_weights_from_a_file(encoder, tmp_path):
+    original = timm.create_model(encoder).state_dict()
+    torch.save(original, tmp_path / "weights.pth")
+    network = EncoderDecoder(encoder=encoder, out_channels=3, size=(64, 96))
+    prepare_network(network, device=CPU, weights=tmp_path / "weights.pth")
+    for name, tensor in network.encoder.state_dict().items():
+        assert name == "pos_embed" or torch.equal(tensor, original[name])
+    network(torch.rand(2, 3, 64, 96)).square().sum().backward()
+    assert all(parameter.grad is not None for parameter in network.parameters())  # or several GPUs would stall
+
+
+def test_freezing_half_leaves_the_later_blocks_and_the_decoder():
+    network = freeze_early_layers(EncoderDecoder(encoder="test_vit", out_channels=2, size=(32, 48)), 0.5)
+    assert [block.norm1.weight.requires_grad for block in network.encoder.blocks] == [False] * 3 + [True] * 3
+    assert network.head.weight.requires_grad
+    assert not network.encoder.pos_embed.requires_grad
+
+
+def test_weights_that_are_missing_or_do_not_fit_are_never_a_random_start(tmp_path, monkeypatch):
+    def unreachable(*_):
+        raise ConnectionError
+
+    monkeypatch.setattr("monai_surg.networks.weights.hf_hub_download", unreachable)
+    torch.save({"conv1.weight": torch.zeros(1)}, tmp_path / "other.pt")
+    (tmp_path / "junk.pt").write_bytes(b"junk")
+    network = ResNetFCN(backbone="resnet18")
+    for weights, message in [
+        ("nobody/nothing", "could not be downloaded.*none"),
+        (tmp_path / "absent.pt", "does not exist"),
+        (tmp_path / "other.pt", "do not fit"),
+        (tmp_path / "junk.pt", "not a file of plain weights"),
+    ]:
+        with pytest.raises(UserError, match=message):
+            prepare_network(network, device=CPU, weights=weights)
+
+
+def test_fine_tuning_keeps_known_classes_under_their_new_values(trained_run):
+    earlier = trained_run.network()
+    network = PyramidUNet(out_channels=3, widths=trained_run.network_config["widths"])
+    prepare_network(network, device=CPU, init=trained_run.folder, classes=["fat", "Liver"])
+    assert torch.equal(network.head.weight[[0, 2]], earlier.head.weight)
+    assert torch.equal(network.bottom[0].weight, earlier.bottom[0].weight)
+    with pytest.raises(UserError, match="another network"):
+        prepare_network(PyramidUNet(widths=(2, 2)), device=CPU, init=trained_run.folder)
+
+
+def test_an_unknown_device_or_encoder_is_named():
+    with pytest.raises(UserError, match="'gpu' is not available"):
+        choose_device("gpu")
+    with pytest.raises(UserError, match="Did you mean 'resnet18'"):
+        EncoderDecoder(encoder="resnett18", out_channels=2, size=(32, 32))
