@@ -1,0 +1,13 @@
+#!/usr/bin/env bash
+# Makes .venv and installs the project in it, with any extras given: scripts/setup.sh dev,label
+# It does nothing when that is already done.
+set -euo pipefail
+cd "$(dirname "$0")/.."
+
+extras="${1:-}"
+stamp=".venv/installed-${extras:-base}"
+if ! cmp -s pyproject.toml "$stamp"; then
+    [ -x .venv/bin/python ] || "${PYTHON:-python3}" -m venv .venv
+    .venv/bin/python -m pip install --editable ".${extras:+[$extras]}"
+    cp pyproject.toml "$stamp"
+fi

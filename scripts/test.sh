@@ -1,0 +1,13 @@
+#!/usr/bin/env bash
+# Installs the project, then runs every check. Arguments go to pytest.
+set -euo pipefail
+[ -z "${MONAI_SURG_DATA:-}" ] || MONAI_SURG_DATA="$(cd "$MONAI_SURG_DATA" && pwd)"
+cd "$(dirname "$0")/.."
+
+scripts/setup.sh dev
+export PATH="$PWD/.venv/bin:$PATH"
+ruff check .
+ruff format --check .
+lint-imports
+mypy
+OMP_NUM_THREADS=1 pytest -q --numprocesses auto --maxprocesses 4 --dist loadfile "$@"
