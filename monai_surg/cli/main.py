@@ -11,6 +11,7 @@ from monai_surg.cli.demo import demo
 from monai_surg.cli.evaluate import evaluate
 from monai_surg.cli.export import export
 from monai_surg.cli.housekeeping import bundles, cache, sync
+from monai_surg.cli.label import label, label_import, label_install, label_next
 from monai_surg.cli.predict import predict
 from monai_surg.cli.train import distil, train
 from monai_surg.errors import explain
@@ -31,6 +32,10 @@ app.command()(evaluate)
 app.command()(compare)
 app.add_typer(study.app, name="study")
 app.command()(export)
+app.command()(label)
+app.command()(label_install)
+app.command()(label_import)
+app.command()(label_next)
 app.command()(bundles)
 app.command()(cache)
 app.command()(sync)

@@ -1,5 +1,6 @@
 """Scores by frame, by patient and overall."""
 
+import json
 import math
 import re
 from collections.abc import Mapping
@@ -12,7 +13,7 @@ import pandas as pd
 
 from monai_surg.data.identity import digest
 from monai_surg.data.pseudonyms import pseudonyms
-from monai_surg.errors import UserError
+from monai_surg.errors import UserError, suggest
 from monai_surg.files import read_json, write_json
 from monai_surg.inference.spreadsheet import write_csv
 from monai_surg.metrics.overlap import Counts
@@ -29,6 +30,8 @@ POOLED = {
 }
 """For each pooled score, the counts that it is made from and the property of `Counts` that makes it."""
 METRICS = ("dice", "hd95", *POOLED)
+_TAG = "monai_surg.patient_scores."
+_LONGEST_TAG = 5000
 
 
 @dataclass(frozen=True, eq=False)
@@ -39,11 +42,13 @@ class Scores:
         frames: a row for each frame and each class that its annotation covers. `mask` is the annotation's digest.
         classes: for each scored class, the classes of the data that it stands for.
         unions: those of `classes` that are not outputs of the model but unions of them.
+        caveats: why these scores may be too good, for whoever compares them.
     """
 
     frames: pd.DataFrame
     classes: Mapping[str, tuple[str, ...]]
     unions: tuple[str, ...] = ()
+    caveats: tuple[str, ...] = ()
 
     @cached_property
     def patients(self) -> pd.DataFrame:
@@ -91,8 +96,14 @@ class Scores:
     def shareable(self) -> dict[str, Any]:
         """The table by patient under pseudonyms, fit for JSON. It is all that `compare` needs."""
         table = self.patients.assign(patient=self.patients["patient"].map(pseudonyms(self.patients["patient"])))
-        table = table.sort_values(["class", "patient"])
+        table = table.sort_values(["class", "patient"]).round(8)
         return {"format_version": FORMAT_VERSION, **self._about(), "patients": _columns(table)}
+
+    def tags(self) -> dict[str, str]:
+        """`shareable()` as JSON, in pieces short enough for MLflow's tags. `from_tags` joins them again."""
+        text = json.dumps(self.shareable(), separators=(",", ":"))
+        starts = range(0, len(text), _LONGEST_TAG)
+        return {f"{_TAG}{piece:04d}": text[start : start + _LONGEST_TAG] for piece, start in enumerate(starts)}
 
     def save(self, folder: Path) -> None:
         """Write `scores.json`, which `load` reads, `frames.csv` and `patients.csv`. They name files and patients."""
@@ -109,10 +120,12 @@ class Scores:
         if not isinstance(saved, dict) or saved.get("format_version") != FORMAT_VERSION:
             raise UserError(f"{path} does not hold scores that this version of monai-surg reads. Evaluate again.")
         frames = pd.DataFrame(saved["frames"]).astype({"dice": float, "hd95": float})
-        return cls(frames, {name: tuple(parts) for name, parts in saved["classes"].items()}, tuple(saved["unions"]))
+        classes = {name: tuple(parts) for name, parts in saved["classes"].items()}
+        return cls(frames, classes, tuple(saved["unions"]), tuple(saved["caveats"]))
 
     def _about(self) -> dict[str, Any]:
-        return {"classes": {name: list(parts) for name, parts in self.classes.items()}, "unions": list(self.unions)}
+        classes = {name: list(parts) for name, parts in self.classes.items()}
+        return {"classes": classes, "unions": list(self.unions), "caveats": list(self.caveats)}
 
     def _summarise(self, name: str) -> dict[str, Any] | None:
         frames, patients = (table[table["class"] == name] for table in (self.frames, self.patients))
@@ -127,6 +140,17 @@ class Scores:
             "hd95": _over_patients(patients["hd95"], worst="max"),
             **{metric: plain_number(pooled[metric]) for metric in POOLED},
         }
+
+
+def from_tags(tags: Mapping[str, str]) -> dict[str, Any] | None:
+    """Return the `Scores.shareable()` that an MLflow run's tags hold, if they hold one."""
+    return json.loads("".join(text for key, text in sorted(tags.items()) if key.startswith(_TAG)) or "null")
+
+
+def require_metric(name: str) -> None:
+    """Refuse a name that is not one of `METRICS`."""
+    if name not in METRICS:
+        raise UserError(f"There is no metric '{name}'.{suggest(name, METRICS)} Choose from {', '.join(METRICS)}.")
 
 
 def plain_number(value: float) -> float | None:

@@ -1,0 +1,66 @@
+"""`monai-surg study rank`."""
+
+from dataclasses import asdict
+from pathlib import Path
+from typing import Annotated
+
+import typer
+
+from monai_surg.cli.data_options import DataOptions, parse_data_options
+from monai_surg.cli.options import Device, Json, OneClass, Trust
+from monai_surg.errors import UserError
+from monai_surg.progress import say
+
+
+def rank(
+    paths: Annotated[
+        list[Path],
+        typer.Argument(
+            metavar="RUN_A RUN_B... [DATA] | RATINGS...",
+            help="Runs and labelled data, to write the page. Later, the raters' files, to analyse them.",
+        ),
+    ],
+    out: Annotated[Path, typer.Option(help="A new folder for the page. The same folder for the analysis.")],
+    unlabelled: Annotated[Path | None, typer.Option(help="Videos or frames without masks, in place of DATA.")] = None,
+    frames: Annotated[int, typer.Option(help="How many frames each rater ranks.")] = 20,
+    style: Annotated[str, typer.Option(help="outline, fill or heatmap, for all models alike.")] = "fill",
+    only: OneClass = None,
+    data_options: DataOptions = None,
+    device: Device = "auto",
+    trust: Trust = False,
+    as_json: Json = False,
+) -> None:
+    """Write a page on which raters rank the models' overlays blind, or analyse what they send back."""
+    from monai_surg import studies
+    from monai_surg.data import read_catalogue
+    from monai_surg.data.unlabelled import read_unlabelled
+    from monai_surg.studies.report import to_json
+
+    if all(path.suffix.lower() == ".json" for path in paths):
+        ranking = studies.Ranking(out, paths)
+        report = ranking.report()
+        ranking.save(out)
+        report.write(out / "report.html")
+        figures = {"mean_ranks": ranking.patients.mean().to_dict(), "agreement": ranking.agreement}
+        print(
+            to_json(figures | {"differences": list(map(asdict, ranking.differences))}) if as_json else report.markdown()
+        )
+        say(f"results.csv and report.html are in {out}")
+        return
+    runs = [path for path in paths if (path / "configs" / "metadata.json").is_file()]
+    data = [path for path in paths if path not in runs]
+    if bool(data) == bool(unlabelled):
+        raise UserError(
+            f"{data[0]} is not a finished run. With --unlabelled, give runs alone."
+            if data
+            else "There are no frames to rank. Give labelled data after the runs, or videos with --unlabelled."
+        )
+    if unlabelled:
+        records = read_unlabelled(unlabelled)
+    else:
+        records = [record for record in read_catalogue(data, **parse_data_options(data_options)).records if record.mask]
+    shown = studies.prepare_ranking(
+        runs, records, out, frames=frames, style=style, only=only, device=device, trust=trust
+    )
+    say(f"Give each rater {out / 'rank.html'}, which shows {shown} frames, and nothing else from that folder.")
+    say(f"Analyse the files that they send back with: monai-surg study rank FILE.json... --out {out}")

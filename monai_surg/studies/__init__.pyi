@@ -1,0 +1,9 @@
+from .ablation import ablation_report as ablation_report
+from .arms import PRESETS as PRESETS
+from .arms import Arm as Arm
+from .comparison import compare as compare
+from .planning import Plan as Plan
+from .ranking import Ranking as Ranking
+from .ranking_page import prepare_ranking as prepare_ranking
+from .results import Results as Results
+from .runner import Study as Study

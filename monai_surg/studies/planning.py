@@ -1,0 +1,194 @@
+"""What to collect next: more masks, more raw video or more patients."""
+
+import math
+from collections.abc import Sequence
+from dataclasses import dataclass
+
+import numpy as np
+import pandas as pd
+
+from monai_surg.errors import UserError
+from monai_surg.studies.ablation import report_arms
+from monai_surg.studies.arms import Arm
+from monai_surg.studies.learning_curves import check_largest, gain
+from monai_surg.studies.paired import paired_differences, report_differences
+from monai_surg.studies.plots import curves_plot
+from monai_surg.studies.report import Report, interval, number
+from monai_surg.studies.results import Results
+from monai_surg.studies.statistics import Estimate, estimate_score, fewest_patients
+
+_NEGLIGIBLE = 0.005
+_UNKNOWN = Estimate(math.nan, math.nan, math.nan)
+
+
+@dataclass(frozen=True)
+class Advice:
+    """What one way to add data would add to the mean Dice. `hours` is its cost in labelling."""
+
+    option: str
+    hours: float
+    gain: Estimate
+    conclusion: str
+
+
+@dataclass(frozen=True)
+class Plan:
+    """A grid of labelled and unlabelled fractions, and fractions of the patients at its largest corner."""
+
+    labelled: Sequence[float] = (0.02, 0.1, 0.25, 0.5, 1)
+    unlabelled: Sequence[float] = (0, 0.0625, 0.25, 1)
+    patients: Sequence[float] = (0.25, 0.5, 1)
+    minutes_per_mask: float = 5
+
+    def __post_init__(self) -> None:
+        if not (self.labelled and self.unlabelled and self.patients):
+            raise UserError("A list of fractions is empty. Give at least one in each, such as 1.")
+        if not 0 < self.minutes_per_mask < math.inf:
+            raise UserError(f"A mask cannot take {self.minutes_per_mask:g} minutes. Give a time above 0.")
+
+    def arms(self) -> list[Arm]:
+        """The unlabelled pool holds every training frame, so that it stays the same along the labelled axis."""
+        grid = [self._arm(masks, pool) for pool in sorted(self.unlabelled) for masks in sorted(self.labelled)]
+        return list({arm.name: arm for arm in (*grid, *self._along_patients())}.values())
+
+    def advise(self, results: Results) -> list[Advice]:
+        """Extend each axis from the largest corner."""
+        corner = results.summary.loc[self._arm().name]
+        an_hour, a_patient = 60 / self.minutes_per_mask, corner["masks"] / corner["training_patients"]
+        options = [
+            (f"an hour of labelling: {an_hour:.3g} more masks", 1.0, self._along_masks(), "masks", an_hour),
+            ("twice the unlabelled frames", 0.0, self._along_pool(), "frames", corner["unlabelled_frames"]),
+            (
+                f"one more patient, with {number(a_patient).split('.')[0]} masks",
+                a_patient * self.minutes_per_mask / 60,
+                self._along_patients(),
+                "training_patients",
+                1,
+            ),
+        ]
+        advice = []
+        for option, hours, arms, amount, more in options:
+            amounts, scores = _curve(results, arms, amount)
+            if len(set(amounts)) < 2 or arms[-1].name in results.failed or not scores.size:
+                advice.append(Advice(option, hours, _UNKNOWN, "not measured: needs two amounts"))
+            else:
+                added = gain(amounts, scores, more)
+                advice.append(Advice(option, hours, added, _conclude(added, scores.shape[1])))
+        return advice
+
+    def report(self, results: Results) -> Report:
+        report = Report("What to label next")
+        report_arms(report, results)
+        if not results.classes:
+            return report
+        report.heading("Expected gain in Dice")
+        report.text(f"From the largest arm, at {self.minutes_per_mask:g} minutes a mask and the same training budget:")
+        report.table(
+            [
+                {
+                    "next": advice.option,
+                    "hours of labelling": f"{advice.hours:.1f}",
+                    "gain": _fine(advice.gain.mean),
+                    "95% interval": " to ".join(map(_fine, advice.gain[1:])) if advice.gain.low < math.inf else "-",
+                    "conclusion": advice.conclusion,
+                }
+                for advice in self.advise(results)
+            ]
+        )
+        self._report_curves(report, results)
+        self._report_pool(report, results)
+        self._report_check(report, results)
+        return report
+
+    def _arm(self, masks: float | None = None, pool: float | None = None, patients: float | None = None) -> Arm:
+        masks = max(self.labelled) if masks is None else masks
+        pool = max(self.unlabelled) if pool is None else pool
+        patients = max(self.patients) if patients is None else patients
+        name = f"{100 * masks:g}% labels, {100 * pool:g}% unlabelled" + f", {100 * patients:g}% patients" * (
+            patients != 1
+        )
+        fractions = {"labelled_fraction": masks, "unlabelled_fraction": pool, "patient_fraction": patients}
+        return Arm(name, {**fractions, "fixed_pool": True})
+
+    def _along_masks(self, pool: float | None = None) -> list[Arm]:
+        return [self._arm(masks, pool) for masks in sorted(set(self.labelled))]
+
+    def _along_pool(self) -> list[Arm]:
+        return [self._arm(pool=pool) for pool in sorted(set(self.unlabelled))]
+
+    def _along_patients(self) -> list[Arm]:
+        return [self._arm(patients=patients) for patients in sorted(set(self.patients))]
+
+    def _report_curves(self, report: Report, results: Results) -> None:
+        by_pool = {f"{100 * pool:g}% unlabelled": self._along_masks(pool) for pool in sorted(set(self.unlabelled))}
+        axes = [(by_pool, "masks"), ({"largest arm": self._along_patients()}, "training_patients")]
+        for lines, amount in axes:
+            curves = {}
+            for name, arms in lines.items():
+                amounts, scores = _curve(results, arms, amount)
+                if len(amounts) > 1:
+                    curves[name] = list(zip(amounts, map(estimate_score, scores), strict=True))
+            if curves:
+                plot = curves_plot(curves, amount.replace("_", " "), "mean Dice")
+                report.plot(plot, "The mean over patients, with its 95% interval.")
+
+    def _report_pool(self, report: Report, results: Results) -> None:
+        with_most, with_least = self._along_masks(), self._along_masks(min(self.unlabelled))
+        pairs = [
+            (most.name, least.name)
+            for most, least in zip(with_most, with_least, strict=True)
+            if most != least and not {most.name, least.name} & set(results.failed)
+        ]
+        if pairs:
+            report.heading("What the unlabelled frames gave")
+            scores = {name: results.scores(name, "dice") for pair in pairs for name in pair}
+            report_differences(report, paired_differences(scores, pairs), "Dice")
+
+    def _report_check(self, report: Report, results: Results) -> None:
+        rows = []
+        for pool in sorted(set(self.unlabelled)):
+            amounts, scores = _curve(results, self._along_masks(pool), "masks")
+            if len(set(amounts[:-1])) >= 2 and scores.size:
+                predicted, error = check_largest(amounts, scores)
+                rows.append(
+                    {
+                        "unlabelled": f"{100 * pool:g}%",
+                        "masks": f"{amounts[-1]:.0f} from {', '.join(f'{n:.0f}' for n in amounts[:-1])}",
+                        "predicted Dice": predicted.mean,
+                        "measured": float(scores[-1].mean()),
+                        "error": number(error.mean, signed=True),
+                        "its 95% interval": interval(error),
+                        "check": "FAILED: distrust the gains" if error.excludes_zero else "not contradicted",
+                    }
+                )
+        report.heading("Checking the planner")
+        if rows:
+            report.text("The largest labelled fraction, predicted from the smaller ones:")
+            report.table(rows)
+        else:
+            report.text("The check needs three labelled fractions that give different numbers of masks.")
+
+
+def _curve(results: Results, arms: Sequence[Arm], amount: str) -> tuple[list[float], np.ndarray]:
+    """The finished arms' amounts of data, and the (arms, patients, seeds) Dice of the patients that all have."""
+    names = [arm.name for arm in arms if arm.name not in results.failed]
+    if not names:
+        return [], np.empty(0)
+    # With no pool a model still sees its labelled frames, so the pool's axis starts there and not at 0.
+    amounts = results.summary.eval("frames = masks + unlabelled_frames").loc[names, amount]
+    table = pd.concat([results.scores(name, "dice") for name in names], axis=1).dropna()
+    return amounts.tolist(), table.to_numpy().reshape(len(table), len(names), results.repeats).swapaxes(0, 1)
+
+
+def _conclude(added: Estimate, patients: int) -> str:
+    if added.low > -_NEGLIGIBLE and added.high < _NEGLIGIBLE:
+        finding = "too small to matter"
+    elif added.excludes_zero:
+        finding = "a gain" if added.low > 0 else "a loss"
+    else:
+        return "the data cannot tell"
+    return finding if patients >= fewest_patients() else f"perhaps {finding}: {patients} patients are too few to say"
+
+
+def _fine(value: float) -> str:
+    return "-" if math.isnan(value) else f"{value:+z.4f}"

@@ -1,0 +1,145 @@
+"""The one study runner: arms x folds x seeds, each trained once."""
+
+import re
+from collections.abc import Iterator, Mapping, Sequence
+from contextlib import contextmanager, suppress
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+
+from filelock import FileLock, Timeout
+
+from monai_surg import engines
+from monai_surg.data.layouts import read_catalogue
+from monai_surg.engines.settings import normalise
+from monai_surg.errors import UserError
+from monai_surg.files import read_json, require_vacant, write_json
+from monai_surg.handlers.tracking import tracking_store
+from monai_surg.progress import say
+from monai_surg.studies.arms import Arm
+from monai_surg.studies.job import TRACKING, Job, tracking
+from monai_surg.studies.keys import Keys
+from monai_surg.studies.partitions import partitions
+from monai_surg.studies.results import Results, Trial
+from monai_surg.studies.scheduling import run_here, run_on_slurm
+
+_FORMAT_VERSION = 1
+_RUNNERS_OWN = ("output_dir", "resume", "run_name", "parent_run_id", "started")
+_SAME_IN_ALL_ARMS = (*TRACKING, "dataset_dir", "data_options", "val_patients", "test_patients", "split_seed")
+
+
+class _SomeFailedError(Exception):
+    """Ends the study's MLflow run as failed."""
+
+
+@dataclass(frozen=True, kw_only=True)
+class Study:
+    """What all arms share. Running it again with the same `out` trains only what is missing or has changed.
+
+    Attributes:
+        settings: the bundle's ids, among them `dataset_dir` and each arm's budget.
+        folds: score every patient in this many folds, or one at a time with 0. None scores the validation patients.
+        set_aside: the share of the training patients that choose checkpoints and thresholds.
+        repeats: train each arm with this many seeds.
+        slurm: submitit's parameters, to run the trainings as an array.
+    """
+
+    out: Path
+    bundle: str
+    settings: Mapping[str, Any]
+    quick: bool = False
+    folds: int | None = None
+    set_aside: float = 0
+    repeats: int = 1
+    slurm: Mapping[str, Any] | None = None
+
+    def run(self, arms: Sequence[Arm], name: str = "study") -> Results:
+        """Train and score the arms, and write `results.csv` and `details.csv`. A failed arm does not stop the rest."""
+        self._check(arms)
+        trials, jobs = self._plan(arms)
+        with self._claimed():
+            waiting = [job for job in jobs if not job.done]
+            say(f"{len(arms)} arm{'s' * (len(arms) > 1)} in {len(jobs)} trainings, {len(waiting)} of them still to do.")
+            if waiting:
+                self._run_jobs(waiting, name)
+            results = Results(trials)
+            results.save(self.out)
+        return results
+
+    def _check(self, arms: Sequence[Arm]) -> None:
+        if not (self.out / "study.json").exists():
+            require_vacant(self.out)
+        elif read_json(self.out / "study.json") != {"format_version": _FORMAT_VERSION}:
+            raise UserError(f"{self.out} is not a study that this version can continue. Choose another folder.")
+        if self.repeats < 1:
+            raise UserError(f"{self.repeats} repeats train nothing. Give 1 or more.")
+        if self.folds is not None and self.settings.get("val_patients"):
+            raise UserError("Folds choose the scored patients themselves. Leave out val_patients.")
+        names = [arm.name for arm in arms]
+        for arm in arms:
+            settings = {**self.settings, **arm.settings}
+            if names.count(arm.name) > 1:
+                raise UserError(f"The arm '{arm.name}' is there twice. Give each value once.")
+            for key in settings.keys() & set(_RUNNERS_OWN):
+                raise UserError(f"The study sets {key} for each arm itself. Leave it out.")
+            for key in arm.settings.keys() & set(_SAME_IN_ALL_ARMS):
+                raise UserError(f"Arms that differ in {key} cannot be compared. Give it once, for all of them.")
+            if not self.set_aside and (arm.tune or normalise("select_checkpoint", settings.get("select_checkpoint"))):
+                raise UserError(f"The arm '{arm.name}' would be tuned on the scored patients. Add --set-aside 0.2.")
+            if self.slurm is not None:
+                settings["device"] = "cpu"  # the machine that submits may have no GPU
+            engines.check_settings(self.bundle, quick=self.quick, **settings, output_dir=self.out / "runs" / "unused")
+
+    def _plan(self, arms: Sequence[Arm]) -> tuple[list[Trial], list[Job]]:
+        shared = _normalised(self.settings)
+        options = shared.get("data_options") or {}
+        catalogue = read_catalogue(shared["dataset_dir"], classes=shared.get("classes"), **options)
+        divisions = partitions(catalogue, shared, folds=self.folds, set_aside=self.set_aside)
+        keys, runs = Keys(self.bundle, self.quick, catalogue), self.out.absolute() / "runs"
+        trials, jobs = [], {}
+        for repeat in range(self.repeats):
+            for partition in divisions:
+                for arm in arms:
+                    settings = shared | _normalised(arm.settings) | dict(partition.settings)
+                    settings["seed"] = settings.get("seed", 0) + repeat
+                    name = arm.name + f", fold {partition.fold}" * (partition.fold is not None)
+                    name += f", seed {settings['seed']}" * (self.repeats > 1)
+                    key = keys.of(settings)
+                    if key not in jobs:
+                        stem = re.sub(r"[^a-z0-9.]+", "-", name.lower())[:80].strip("-.")
+                        folder = next(runs.glob(f"*-{key}"), runs / f"{stem}-{key}")
+                        jobs[key] = Job(name, folder, self.bundle, self.quick, settings, partition)
+                    jobs[key].arms.setdefault(arm.tune, name)
+                    trials.append(Trial(arm, repeat, jobs[key]))
+        return trials, list(jobs.values())
+
+    @contextmanager
+    def _claimed(self) -> Iterator[None]:
+        write_json(self.out / "study.json", {"format_version": _FORMAT_VERSION})
+        (self.out / "private").mkdir(mode=0o700, exist_ok=True)
+        try:
+            lock = FileLock(self.out / "private" / "lock").acquire(blocking=False)
+        except Timeout as error:
+            raise UserError(f"Another process is running the study in {self.out}. Stop it, or wait.") from error
+        with lock:
+            yield
+
+    def _run_jobs(self, jobs: Sequence[Job], name: str) -> None:
+        private = self.out.absolute() / "private"
+        store = {"tracking_uri": tracking_store(self.settings.get("tracking_uri"))}
+        store["experiment_name"] = self.settings.get("experiment_name") or "monai-surg"
+        params = {"study": name, "bundle": Path(self.bundle).name, "folds": self.folds, "set_aside": self.set_aside}
+        with tracking(private, name, params, store) as parent:
+            pass  # closing it waits for the store to give the id that the arms nest under
+        for job in jobs:
+            job.settings |= store | {"parent_run_id": parent.run_id}
+        with suppress(_SomeFailedError), tracking(private, name, params, store):
+            errors = run_here(jobs) if self.slurm is None else run_on_slurm(jobs, private / "slurm", self.slurm)
+            failures = {job.name: error for job, error in zip(jobs, errors, strict=True) if error}
+            write_json(private / "failures.json", {"format_version": _FORMAT_VERSION, "failures": failures})
+            if failures:
+                raise _SomeFailedError
+
+
+def _normalised(settings: Mapping[str, Any]) -> dict[str, Any]:
+    return {key: normalise(key, value) for key, value in settings.items()}

@@ -1,0 +1,83 @@
+"""Running a study's jobs, one after another in this process or as a Slurm array."""
+
+import time
+from collections.abc import Mapping, Sequence
+from datetime import timedelta
+from pathlib import Path
+from typing import Any
+
+from monai_surg.errors import UserError
+from monai_surg.progress import say, track
+from monai_surg.studies.job import Job
+
+_SECONDS_TO_MEASURE = 3
+_SLURM_MINUTES = 24 * 60
+
+
+def run_here(jobs: Sequence[Job]) -> list[str | None]:
+    """Run the jobs in turn, and return why each failed, or None."""
+    trainings = [job for job in jobs if not job.trained]
+    minutes = [job.settings.get("max_minutes") for job in trainings]
+    forecast = None
+    if trainings and all(minutes):
+        say(f"The study will take up to about {_clock(60 * sum(filter(None, minutes)))}.")
+    elif trainings:
+        say("The first steps will show how long the study takes.")
+        forecast = _Forecast(trainings)
+    errors: list[str | None] = []
+    started = time.monotonic()
+    for done, job in enumerate(jobs):
+        left = f" About {_clock((time.monotonic() - started) / done * (len(jobs) - done))} left." if done else ""
+        say(f"[{done + 1}/{len(jobs)}] {job.name}.{left}")
+        errors.append(job(forecast if trainings and job is trainings[0] else None))
+        if errors[-1]:
+            say(f"FAILED, and the study goes on: {job.name}: {errors[-1]}")
+    return errors
+
+
+def run_on_slurm(jobs: Sequence[Job], logs: Path, options: Mapping[str, Any]) -> list[str | None]:
+    """Submit the jobs as one array and wait. `options` are submitit's, and `cluster` picks its executor."""
+    try:
+        import submitit
+    except ImportError as error:
+        raise UserError("Slurm needs submitit. Install it with: pip install 'monai-surg[slurm]'") from error
+
+    longest = max(job.settings.get("max_minutes") or _SLURM_MINUTES for job in jobs)
+    parameters = {"name": "monai-surg", "timeout_min": round(1.2 * longest) + 10, **options}
+    try:
+        executor = submitit.AutoExecutor(logs, cluster=parameters.pop("cluster", "slurm"))
+        executor.update_parameters(**parameters)
+        submitted = executor.submit_array(jobs)
+    except (RuntimeError, NameError, ValueError, AssertionError) as error:
+        reason = " ".join(str(error).split())
+        raise UserError(f"The array could not be submitted: {reason} Correct --slurm, or leave it out.") from error
+    say(f"Submitted {len(jobs)} jobs of at most {parameters['timeout_min']} minutes each. Their logs are in {logs}")
+    errors: list[str | None] = []
+    for job, task in track(zip(jobs, submitted, strict=True), "Jobs", len(jobs)):
+        crash = task.exception()
+        errors.append(f"The job was stopped or crashed. See {task.paths.stderr}" if crash else task.result())
+        if errors[-1]:
+            say(f"FAILED: {job.name}: {errors[-1]}")
+    return errors
+
+
+class _Forecast:
+    """Says once how long all the trainings will take, from the pace of the first one's first steps."""
+
+    def __init__(self, trainings: Sequence[Job]) -> None:
+        steps = [job.settings.get("max_steps") or 0 for job in trainings]
+        self._trainings = sum(steps) / steps[0] if all(steps) else len(trainings)
+        self._first: tuple[float, float] | None = None
+        self._said = False
+
+    def __call__(self, done: float) -> None:
+        now = time.monotonic()
+        began, done_then = self._first = self._first or (now, done)
+        if not self._said and done > done_then and (now - began > _SECONDS_TO_MEASURE or done >= 0.5):
+            self._said = True
+            total = self._trainings * (now - began) / (done - done_then)
+            say(f"At this pace the study trains for about {_clock(total)} in all. Scoring comes on top.")
+
+
+def _clock(seconds: float) -> timedelta:
+    return timedelta(seconds=round(seconds))

@@ -1,0 +1,85 @@
+"""Intervals and tests. The patient is the unit of each: frames of one patient are near duplicates."""
+
+import math
+from collections.abc import Sequence
+from typing import NamedTuple
+
+import numpy as np
+from scipy import special, stats
+
+ALPHA = 0.05
+
+
+class Estimate(NamedTuple):
+    """A mean with its 95% interval. The bounds are NaN for fewer than two patients."""
+
+    mean: float
+    low: float
+    high: float
+
+    @property
+    def excludes_zero(self) -> bool:
+        return self.low > 0 or self.high < 0
+
+
+def estimate(values: np.ndarray) -> Estimate:
+    """Student's interval for the mean of one value for each patient.
+
+    For (patients, seeds) values, the spread between trainings widens it: the squared standard errors over patients
+    and over seeds are added, with Satterthwaite's degrees of freedom.
+    """
+    if not len(values):
+        return Estimate(math.nan, math.nan, math.nan)
+    table = np.asarray(values, float).reshape(len(values), -1)
+    mean = float(table.mean())
+    if len(table) < 2:
+        return Estimate(mean, math.nan, math.nan)
+    sources = [(m.var(ddof=1) / len(m), len(m) - 1) for m in (table.mean(1), table.mean(0)) if len(m) > 1]
+    variance = sum(part for part, _ in sources)
+    if variance < 1e-24:
+        return Estimate(mean, mean, mean)
+    freedom = variance**2 / sum(part**2 / degrees for part, degrees in sources)
+    half = float(stats.t.ppf(1 - ALPHA / 2, freedom) * math.sqrt(variance))
+    return Estimate(mean, mean - half, mean + half)
+
+
+def estimate_score(values: np.ndarray) -> Estimate:
+    """`estimate` for a score from 0 to 1, such as Dice.
+
+    Such scores trail away from the nearer bound, where Student's interval alone is too short. It is joined with
+    the same interval on the logit scale, which reaches further that way.
+    """
+    mean, low, high = estimate(values)
+    if not 0 < mean < 1 or math.isnan(low):
+        return Estimate(mean, low, high)
+    half = (high - mean) / (mean * (1 - mean))
+    lower, upper = special.expit(special.logit(mean) + np.array([-half, half])).tolist()
+    return Estimate(mean, max(min(low, lower), 0), min(max(high, upper), 1))
+
+
+def wilcoxon(differences: np.ndarray) -> float:
+    """The two-sided p of the signed-rank test, exact with ties too. Patients with no difference are left out."""
+    changed = np.round(differences, 10)
+    changed = changed[changed != 0]
+    ranks = (2 * stats.rankdata(np.abs(changed))).astype(int)  # doubled, because tied ranks end in a half
+    if len(ranks) > 200:
+        return float(stats.wilcoxon(changed).pvalue)
+    smaller = min(ranks[changed > 0].sum(), ranks[changed < 0].sum())
+    chances = np.zeros(ranks.sum() + 1)  # of each sum of positive ranks, when every sign is a coin toss
+    chances[0] = 1
+    for rank in ranks:
+        chances = (chances + np.roll(chances, rank)) / 2
+    return min(2 * float(chances[: smaller + 1].sum()), 1.0)
+
+
+def holm(p_values: Sequence[float]) -> list[float]:
+    """Adjust p-values for being several, by Holm's step-down method."""
+    order = np.argsort(p_values)
+    adjusted = np.empty(len(order))
+    adjusted[order] = np.maximum.accumulate(np.asarray(p_values)[order] * np.arange(len(order), 0, -1))
+    return np.minimum(adjusted, 1).tolist()
+
+
+def fewest_patients(comparisons: int = 1) -> int:
+    """The fewest patients who, all changing the same way, give an adjusted p below 0.05."""
+    return math.floor(math.log2(2 * comparisons / ALPHA)) + 1
