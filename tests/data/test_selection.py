@@ -49,6 +49,6 @@ def test_one_patient_or_a_class_without_pixels_is_refused(tmp_path):
         select_data(write_dataset(tmp_path / "one", patients=1, frames=1))
     root = write_dataset(tmp_path / "two", patients=2, frames=1)
     (root / "classes.json").write_text((root / "classes.json").read_text().replace("{", '{"spleen": 9,'))
-    with pytest.raises(UserError, match="No training mask .* shows spleen"):
+    with pytest.raises(UserError, match=r"No training mask .* shows spleen"):
         select_data(root, classes="liver,spleen")
     assert "spleen" not in select_data(root).classes

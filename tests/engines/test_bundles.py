@@ -105,6 +105,6 @@ def test_an_occupied_folder_is_left_as_it_was(dataset, tmp_path):
 
 
 def test_a_loss_that_is_not_finite_writes_no_model(dataset, tmp_path):
-    with pytest.raises(UserError, match="stopped being finite.*learning_rate"):
+    with pytest.raises(UserError, match=r"stopped being finite.*learning_rate"):
         train(**tiny(LIVER, dataset, tmp_path, learning_rate="1e38"))
     assert not list(tmp_path.rglob("*.pt"))
