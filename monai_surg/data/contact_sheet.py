@@ -43,7 +43,7 @@ def write_contact_sheet(
         sheet.paste(tile, (x + (_WIDTH - tile.width) // 2, y + (_HEIGHT - tile.height) // 2))
         pen.text((x, y + _HEIGHT + 3), f"{record.split}: {record.name[-42:]}", font=font)
     with atomic(path, durable=False) as scratch:
-        sheet.save(scratch, quality=90)
+        sheet.save(scratch, quality=90, compress_level=1)
     return len(tiles)
 
 

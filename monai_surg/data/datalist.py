@@ -52,7 +52,8 @@ def restore_datalist(path: Path, document: dict[str, Any]) -> Catalogue:
     for item in sorted(items, key=lambda item: item["order"]):
         mask = None
         if "label" in item:
-            mask = Annotation(path.parent / item["label"], *meanings[item["meaning"]], item.get("detail", "null"))
+            values, covers, kind = meanings[item["meaning"]]
+            mask = Annotation(path.parent / item["label"], values, covers, kind, item.get("detail", "null"))
         elif item["name"] in labelled:  # a run's fixed pool repeats its labelled frames
             continue
         image = path.parent / item["image"]

@@ -119,11 +119,12 @@ def write_image(path: Path, pixels: np.ndarray) -> None:
 @contextmanager
 def _open(path: Path) -> Iterator[Image.Image]:
     try:
-        with Image.open(path) as image:
+        # Given a path, Pillow maps an uncompressed TIFF into memory, and scrambles one that is stored on its side.
+        with path.open("rb") as file, Image.open(file) as image:
             require_frame_size(path, image.height, image.width)
             yield image
     except (OSError, SyntaxError, ValueError, Image.DecompressionBombError) as error:
-        cause = getattr(error, "strerror", None) or str(error).replace(f" '{path}'", "")
+        cause = getattr(error, "strerror", None) or str(error).partition(" <")[0]
         raise UserError(f"{path} cannot be read as an image ({cause}). Replace it or remove it.") from error
 
 

@@ -106,9 +106,9 @@ def _header(path: Path, _changed: int) -> Header:
     return Header(frames, (height, width), axes, flipped, fields)
 
 
-def _spatial(shape: tuple[int, ...]) -> tuple[int, ...]:
+def _spatial(shape: tuple[int, ...]) -> list[int]:
     """Tools built on nibabel save a colour frame as (W, H, 3)."""
-    return shape[:2] if shape[2:] == (3,) else shape[:3]
+    return list(shape[:2] if shape[2:] == (3,) else shape[:3])
 
 
 def _orientation(sizes: list[int], lps: np.ndarray) -> tuple[tuple[int, ...], tuple[bool, ...]]:

@@ -60,8 +60,8 @@ def assign_splits(catalogue: Catalogue, *, seed: int = 0, val_patients: Sequence
         splits |= dict.fromkeys(_find(val_patients, list(labelled)), "val")
     else:
         sources = defaultdict(list)
-        for patient, records in labelled.items():
-            sources[records[0].source].append(patient)
+        for patient, frames in labelled.items():
+            sources[frames[0].source].append(patient)
         splits = dict(own)
         for patients in sources.values():
             splits |= _draw(patients, own, seed)
