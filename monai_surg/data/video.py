@@ -6,9 +6,9 @@ from itertools import chain
 from pathlib import Path
 from typing import TYPE_CHECKING
 
-import cv2
 import numpy as np
 
+from monai_surg.data.video_display import Display
 from monai_surg.data.video_index import VideoIndex, decode_packets, index_video, open_video, read_packets
 from monai_surg.errors import UserError
 
@@ -29,40 +29,12 @@ __all__ = [
 VIDEO_SUFFIXES = frozenset(
     {".mp4", ".m4v", ".mov", ".mkv", ".avi", ".webm", ".mpg", ".mpeg", ".wmv", ".mts", ".m2ts", ".ts", ".mxf", ".flv"}
 )
-_UNSPECIFIED_MATRIX = 2
 _FRAMES_WORTH_A_SEEK = 8
-
-
-class _Display:
-    """Turns one stream's frames into RGB, with square pixels, turned and mirrored as its first frame asks."""
-
-    def __init__(self, first: "VideoFrame", size: tuple[int, int], aspect: Fraction | None) -> None:
-        from av.video.reformatter import VideoReformatter
-
-        self._reformatter = VideoReformatter()
-        self._height, self._width = size[0], round(size[1] * (aspect or 1))
-        matrix = first.side_data.get("DISPLAYMATRIX")
-        a, b, _, c, d = np.frombuffer(matrix, np.int32)[:5].tolist() if matrix else (1, 0, 0, 0, 1)
-        self._transposed = abs(b) > abs(a)  # the matrix shows (x, y) at (ax + cy, bx + dy)
-        across, down = (c, b) if self._transposed else (a, d)
-        self._flips = [axis for axis, sign in enumerate((down, across)) if sign < 0]
-
-    def __call__(self, frame: "VideoFrame") -> np.ndarray:
-        # Players take untagged high-definition video as BT.709. FFmpeg alone would take it as BT.601.
-        guess = frame.colorspace == _UNSPECIFIED_MATRIX and (frame.width >= 1280 or frame.height > 576)
-        pixels = self._reformatter.reformat(
-            frame, self._width, self._height, "rgb24", src_colorspace="itu709" if guess else None, threads=1
-        ).to_ndarray()
-        if self._transposed:
-            pixels = cv2.transpose(pixels)
-        for axis in self._flips:
-            pixels = cv2.flip(pixels, axis)
-        return np.ascontiguousarray(pixels).transpose(2, 0, 1)
 
 
 def to_rgb(frame: "VideoFrame", aspect: Fraction | None = None) -> np.ndarray:
     """Return a decoded frame as (3, H, W) RGB, as a player shows it. `aspect` is the stream's sample aspect ratio."""
-    return _Display(frame, (frame.height, frame.width), aspect)(frame)
+    return Display(frame, (frame.height, frame.width), aspect)(frame)
 
 
 def frame_times(path: Path) -> np.ndarray:
@@ -103,7 +75,7 @@ def decode_video(path: Path, indices: Sequence[int]) -> Iterator[tuple[int, np.n
             if frame is None or at != wanted or frame.is_corrupt:
                 yield wanted, None
                 continue
-            display = display or _Display(
+            display = display or Display(
                 frame, size if all(size) else (frame.height, frame.width), stream.sample_aspect_ratio
             )
             yield wanted, display(frame)

@@ -83,6 +83,8 @@ def decode_packets(stream: "VideoStream", packets: Iterable["Packet"]) -> Iterat
 
 def index_video(path: Path) -> VideoIndex:
     """Return a video's index, which is remembered while the file stays the same."""
+    if not path.is_file():
+        raise UserError(f"{path} is not a file. Check the path, or where the link points.")
     return _index(path, path.stat().st_ctime_ns)
 
 

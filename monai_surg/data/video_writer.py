@@ -16,7 +16,8 @@ _TICKS = 90_000  # a second; whole numbers of these make up a frame at 24, 25, 3
 _BT709, _LIMITED_RANGE = 1, 1
 # The file is a playable chain of fragments while it grows, and becomes an ordinary MP4 when it is closed.
 _CONTAINER = {"movflags": "hybrid_fragmented", "frag_duration": "1000000", "flush_packets": "1", "fflags": "bitexact"}
-_ENCODER = {"preset": "ultrafast", "crf": "21", "g": "100"}
+# Trimmed like this, superfast costs little more than ultrafast and halves the file.
+_ENCODER = {"preset": "superfast", "crf": "22", "g": "100", "bf": "0", "x264-params": "aq-mode=0:weightp=0"}
 
 
 class VideoWriter:

@@ -9,6 +9,7 @@ import threading
 import warnings
 from collections.abc import Iterator
 from pathlib import Path
+from typing import Any
 
 import numpy as np
 import onnx
@@ -27,6 +28,7 @@ TOLERANCE = 1e-3
 _SAMPLE = "monai_surg.sample.1"
 _INNER_INPUT, _INNER_OUTPUT = "resized", "scores"
 _OUTER = "frame/"
+_OPSET = 18  # the first with an antialiased Resize
 _exporting = threading.Lock()  # the exporter keeps its state in globals
 
 
@@ -52,6 +54,7 @@ def to_onnx(network: nn.Module, size: tuple[int, int]) -> onnx.ModelProto:
     pixels, file = probe_frames(1, size), io.BytesIO()
     with _exporting, warnings.catch_warnings(), torch.no_grad():
         warnings.simplefilter("ignore")
+        torch.onnx.register_custom_op_symbolic("aten::_upsample_bicubic2d_aa", _antialiased_bicubic, _OPSET)
         torch.onnx.export(
             _Scores(network).eval(),
             (torch.from_numpy(pixels) / 255,),
@@ -59,7 +62,7 @@ def to_onnx(network: nn.Module, size: tuple[int, int]) -> onnx.ModelProto:
             input_names=[_INNER_INPUT],
             output_names=[_INNER_OUTPUT],
             dynamic_axes={_INNER_INPUT: {0: "batch"}},
-            opset_version=18,
+            opset_version=_OPSET,
             dynamo=False,  # several times quicker to convert, which a first `predict` waits for
         )
     model = onnx.load_from_string(file.getvalue())
@@ -101,6 +104,14 @@ def agrees(runtime: Runtime, model: onnx.ModelProto, size: tuple[int, int]) -> b
     stored = next(entry.value for entry in model.metadata_props if entry.key == _SAMPLE)
     expected, found = np.frombuffer(base64.b64decode(stored), "<f4"), _sample(runtime(probe_frames(1, size)))
     return found.shape == expected.shape and bool(np.abs(found - expected).max() <= TOLERANCE)
+
+
+def _antialiased_bicubic(graph: Any, image: Any, size: Any, *_: Any) -> Any:
+    """The resize that vision transformers give their position embedding, which the exporter lacks."""
+    absent = graph.op("prim::Constant").setType(torch.OptionalType.ofTensor())
+    cubic = {"mode_s": "cubic", "cubic_coeff_a_f": -0.5, "antialias_i": 1, "exclude_outside_i": 1}
+    sizes = graph.op("Concat", graph.op("Shape", image, end_i=2), size, axis_i=0)
+    return graph.op("Resize", image, absent, absent, sizes, **cubic)
 
 
 def _sample(scores: np.ndarray) -> np.ndarray:

@@ -86,6 +86,8 @@ def predict(
                 f"{path} is damaged or cut short: {lost} of {done + lost} frames were lost, and the output holds the "
                 f"other {done}. Copy it again from its source."
             )
+    if not (summary.images or summary.videos):
+        (out / "classes.json").unlink()  # so that the folder can be given again
     summary.seconds = time.perf_counter() - started
     return summary
 

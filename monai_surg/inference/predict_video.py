@@ -1,6 +1,7 @@
 """From a video to its overlay, its table of areas and its masks, in one pass and in constant memory."""
 
 import csv
+import math
 from collections.abc import Iterator
 from contextlib import ExitStack, closing
 from dataclasses import dataclass
@@ -87,7 +88,8 @@ def predict_video(predictor: Predictor, path: Path, out: Path, settings: Predict
         rendered = in_threads(render, steadied, min(predictor.workers, 4))
         written = stack.enter_context(closing(in_threads(write, rendered, 1)))  # stopped before the files close
         done = sum(1 for _ in track(written, path.name, len(indices)))
-    return VideoCounts(done, len(indices) - done + (video.missing if stop == len(video.times) else 0))
+    missing = math.ceil(video.missing / settings.stride) if stop == len(video.times) else 0
+    return VideoCounts(done, len(indices) - done + missing)
 
 
 def _allowed(path: Path, times: np.ndarray, settings: PredictSettings) -> np.ndarray:

@@ -43,8 +43,6 @@ class Run:
 
     def network(self, *, device: str = "cpu", trust: bool = False) -> "nn.Module":
         """Build the network, with its weights, in evaluation mode. `trust` allows a class of the user's own."""
-        import pickle
-
         import torch
 
         from monai_surg.inference.network_config import build_network
@@ -53,7 +51,7 @@ class Run:
         network = build_network(self.network_config, self.folder, trust=trust)
         try:
             network.load_state_dict(torch.load(self.weights, map_location="cpu", weights_only=True))
-        except (RuntimeError, TypeError, EOFError, pickle.UnpicklingError) as error:
+        except Exception as error:  # a damaged pickle can raise almost anything
             raise UserError(
                 f"{self.weights} does not hold the weights of this run's network. Copy the run again."
             ) from error

@@ -1,6 +1,5 @@
 """Ways to run a network. A runtime maps (N, 3, h, w) uint8 to (N, classes + 1, h, w) float32 probabilities."""
 
-import os
 import sys
 import threading
 from collections.abc import Callable
@@ -99,7 +98,6 @@ def graph_runtimes(device: torch.device) -> dict[str, Callable[[bytes, torch.dev
 
 def import_onnxruntime() -> Any:
     """Import ONNX Runtime with its telemetry off."""
-    os.environ.setdefault("ORT_DISABLE_TELEMETRY", "1")
     import onnxruntime
 
     onnxruntime.disable_telemetry_events()

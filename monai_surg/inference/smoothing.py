@@ -5,7 +5,7 @@ import numpy as np
 
 _FLOW_WIDTH = 160
 _MISMATCH = 24.0  # levels of difference, after alignment, at which a pixel keeps nothing of its past
-_CUT = 12.0  # the mean of that difference at which two frames are different scenes
+_CUT = 15.0  # the mean of that difference at which two frames are different scenes
 _NEGLIGIBLE = 0.02
 
 
@@ -20,7 +20,7 @@ class TemporalSmoother:
     def __init__(self, memory: float = 0.8) -> None:
         self.memory = memory
         self._flow = cv2.DISOpticalFlow.create(cv2.DISOPTICAL_FLOW_PRESET_ULTRAFAST)
-        self._flow.setFinestScale(0)
+        self._flow.setFinestScale(1)
         self._previous: tuple[np.ndarray, np.ndarray, np.ndarray] | None = None
 
     def reset(self) -> None:
@@ -30,8 +30,7 @@ class TemporalSmoother:
     def __call__(self, pixels: np.ndarray, scores: np.ndarray) -> np.ndarray:
         """Smooth the (C, h, w) probabilities of the next (3, h, w) uint8 frame."""
         height, width = scores.shape[1:]
-        flow_width = min(max(width, 32), _FLOW_WIDTH)
-        flow_size = flow_width, max(round(height * flow_width / width), 32)
+        flow_size = _FLOW_WIDTH, min(max(round(height * _FLOW_WIDTH / width), 48), 320)
         colour = cv2.resize(pixels.transpose(1, 2, 0), flow_size, interpolation=cv2.INTER_AREA)
         grey = cv2.cvtColor(colour, cv2.COLOR_RGB2GRAY)
         if self._previous is not None and self._previous[2].shape == scores.shape:
@@ -60,7 +59,8 @@ class TemporalSmoother:
         smoothed, fresh = scores.copy(), 1 - kept
         for value in range(1, len(scores)):
             if max(scores[value].max(), old_scores[value].max()) > _NEGLIGIBLE:
-                smoothed[value] = kept * _move(old_scores[value], flow) + fresh * scores[value]
+                smoothed[value] *= fresh
+                cv2.accumulateProduct(kept, _move(old_scores[value], flow), smoothed[value])
         np.maximum(1 - smoothed[1:].sum(0), 0, out=smoothed[0])
         return smoothed
 

@@ -1,0 +1,73 @@
+import shutil
+import subprocess
+import sys
+
+import numpy as np
+import pytest
+import torch
+
+from monai_surg.errors import UserError
+from monai_surg.inference import load_predictor, runtime_choice, runtimes
+from monai_surg.inference.onnx_model import probe_frames
+from monai_surg.networks import EncoderDecoder
+from tests.toy_models import random_run
+
+FRAMES = list(probe_frames(5, (70, 110)))
+INSTALLED = list(runtimes.graph_runtimes(torch.device("cpu")))
+
+
+@pytest.fixture(scope="module")
+def run(tmp_path_factory):
+    arguments = {"encoder": "mobilenetv3_small_050", "size": (64, 96), "width": 16}
+    return random_run(tmp_path_factory.mktemp("run"), EncoderDecoder, (64, 96), **arguments)
+
+
+@pytest.fixture
+def two_threads():
+    before = torch.get_num_threads()
+    torch.set_num_threads(2)
+    yield
+    torch.set_num_threads(before)
+
+
+@pytest.mark.parametrize("name", [*INSTALLED, "torch"])
+def test_neither_the_batch_nor_the_threads_change_an_answer(run, name, two_threads):
+    alone = [load_predictor(run, device="cpu", runtime=name)(FRAMES[0]).scores]
+    batched = list(load_predictor(run, device="cpu", runtime=name, throughput=True).stream(FRAMES))
+    assert np.array_equal(batched[0].scores, alone[0])
+    eager = load_predictor(run, device="cpu", runtime="torch")
+    assert batched[4].scores == pytest.approx(eager(FRAMES[4]).scores, abs=1e-3)
+
+
+def test_a_conversion_is_remembered_by_content(tmp_path, monkeypatch):
+    first = load_predictor(random_run(tmp_path / "a"), device="cpu")(FRAMES[0]).scores
+    shutil.copytree(tmp_path / "a", tmp_path / "copy")
+    retrained = load_predictor(random_run(tmp_path / "a", seed=1), device="cpu")
+    assert not np.allclose(retrained(FRAMES[0]).scores, first, atol=0.01)
+    monkeypatch.setattr(runtime_choice, "to_onnx", lambda *_: pytest.fail("it converted again"))
+    assert np.array_equal(load_predictor(tmp_path / "copy", device="cpu")(FRAMES[0]).scores, first)
+
+
+def test_a_runtime_that_disagrees_is_passed_over(tmp_path, monkeypatch):
+    def skewed(*arguments):
+        right = runtimes.OnnxRuntime(*arguments)
+        return lambda pixels: right(pixels) + 0.01
+
+    candidates = {"skewed": skewed, "onnxruntime": runtimes.OnnxRuntime}
+    monkeypatch.setattr(runtime_choice, "graph_runtimes", lambda _: candidates)
+    assert load_predictor(random_run(tmp_path), device="cpu").runtime.name == "onnxruntime"
+    del candidates["onnxruntime"]
+    assert load_predictor(tmp_path, device="cpu").runtime.name == "torch"
+    for name, message in (("skewed", "cannot be run with"), ("tensorflow", "not installed")):
+        with pytest.raises(UserError, match=message):
+            load_predictor(tmp_path, device="cpu", runtime=name)
+
+
+@pytest.mark.skipif("openvino" not in INSTALLED, reason="OpenVINO is an extra")
+def test_openvino_runs_without_loading_its_telemetry(run):
+    program = (
+        "import sys; from monai_surg.inference import load_predictor;"
+        "load_predictor(sys.argv[1], device='cpu', runtime='openvino');"
+        "print([name for name in sys.modules if name.startswith('openvino') and 'telemetry' in name])"
+    )
+    assert subprocess.check_output([sys.executable, "-c", program, run], text=True) == "[]\n"
