@@ -4,13 +4,13 @@ from collections import defaultdict
 from collections.abc import Iterator, Mapping, Sequence
 from pathlib import Path
 
-import cv2
 import numpy as np
 
 from monai_surg.data.catalogue import BACKGROUND, IGNORE, Record, class_key
-from monai_surg.data.images import list_files, read_values
+from monai_surg.data.images import list_files, name_below, read_values
+from monai_surg.data.layouts.numbered import listed_classes
+from monai_surg.data.masks import count_values, read_mask, show_values
 from monai_surg.errors import UserError
-from monai_surg.files import read_json
 from monai_surg.inference.evaluation import SCORING_THREADS
 from monai_surg.inference.scored_classes import Together
 from monai_surg.inference.scorer import Row, Scorer
@@ -33,7 +33,7 @@ class MaskFolder:
         paths = list_files(folder, frozenset({".png"}))
         if not paths:
             raise UserError(f"{folder} holds no PNG masks. Give the output folder of predict, or one like it.")
-        files = {path.relative_to(folder).with_suffix("").as_posix(): path for path in paths}
+        files = {name_below(path, folder): path for path in paths}
         self._files = {r.name: next((files[name] for name in _names(r) if name in files), None) for r in records}
         self._frames_of: dict[Path | None, list[str]] = defaultdict(list)
         for name, path in self._files.items():
@@ -42,20 +42,22 @@ class MaskFolder:
         values = dict(enumerate(classes, 1)) or _class_values(folder, records)
         names = list(dict.fromkeys(name for name in values.values() if name and class_key(name) != BACKGROUND))
         self.outputs = {name: tuple(name.split("+")) for name in names}
-        self._table = np.full(256, IGNORE, np.uint8)
-        for value, label in {0: None, IGNORE: names[0] if len(names) == 1 else None, **values}.items():
-            self._table[value] = names.index(label) + 1 if label in names else 0
+        values = {0: None, IGNORE: names[0] if len(names) == 1 else None, **values}
+        self._numbers = {value: names.index(label) + 1 if label in names else 0 for value, label in values.items()}
 
     def read(self, record: Record) -> np.ndarray:
         """Return the frame's (H, W) mask, with i + 1 for the i-th of `outputs`."""
         path = self._path(record)
         values = read_values(path)
-        labels = cv2.LUT(values, self._table) if values.dtype == np.uint8 else np.full(values.shape, IGNORE, np.uint8)
-        if labels.max() == IGNORE:
-            raise UserError(
-                f"{path} holds values that name no class: {np.unique(values[labels == IGNORE])[:10].tolist()}. "
-                "Save masks as 8-bit index PNGs, and name their values in classes.json or with --classes."
-            )
+        labels = np.zeros(values.shape, np.uint8)
+        for value in count_values(values):
+            if value not in self._numbers:
+                raise UserError(
+                    f"{path} holds a value that names no class: {show_values([value])}. "
+                    "Save masks as index PNGs, and name their values in classes.json or with --classes."
+                )
+            if self._numbers[value]:
+                labels[values == value] = self._numbers[value]
         return labels
 
     def evaluate(self, records: Sequence[Record], *, together: Together = ()) -> Scores:
@@ -69,7 +71,7 @@ class MaskFolder:
                 return scorer.score(record, predicted)
             except UserError as error:
                 assert record.mask
-                if read_values(record.mask.path).shape == predicted.shape:
+                if read_mask(record.mask).shape == predicted.shape:
                     raise
                 raise UserError(
                     f"{self._path(record)} is {predicted.shape[1]}x{predicted.shape[0]}, unlike {record.mask.path}. "
@@ -100,7 +102,8 @@ class MaskFolder:
 def _names(record: Record) -> Iterator[str]:
     """The names that a frame's mask may have in the folder, the most specific first."""
     yield from (f"masks/{record.name}", record.name)
-    parts = record.image.absolute().with_suffix("").parts[1:]
+    image = record.image.absolute()
+    parts = name_below(image, Path(image.anchor)).split("/")
     for start in range(len(parts) + 1):
         tail = "/".join(parts[start:])
         if record.frame is None:
@@ -110,16 +113,12 @@ def _names(record: Record) -> Iterator[str]:
 
 
 def _class_values(folder: Path, records: Sequence[Record]) -> Mapping[int, str | None]:
-    path = folder / "classes.json"
-    if not path.is_file() and folder.name == "masks":
-        path = folder.parent / "classes.json"
-    if path.is_file():
-        named = read_json(path)
-        if not isinstance(named, dict) or not all(isinstance(v, int) and 0 <= v <= IGNORE for v in named.values()):
-            raise UserError(f'{path} does not map names to values. Write it like {{"background": 0, "liver": 1}}.')
-        return {value: name for name, value in named.items()}
-    numberings = {tuple(sorted(record.mask.values.items())) for record in records if record.mask}
-    if len(numberings) != 1:
+    listed = listed_classes(folder) or (listed_classes(folder.parent) if folder.name == "masks" else None)
+    if listed:
+        return listed
+    numberings = {(r.mask.kind, tuple(sorted(r.mask.values.items()))) for r in records if r.mask}
+    kind, values = numberings.pop()
+    if numberings or kind != "values":
         raise UserError(f"{folder} has no classes.json to name its values. Add one, or pass --classes.")
     say(f"{folder} has no classes.json, so its values are read as in the data's own masks. --classes names others.")
-    return dict(numberings.pop())
+    return dict(values)

@@ -24,13 +24,15 @@ def within(mask: np.ndarray, radius: float) -> np.ndarray:
     if not mask.any():
         return near
     window = window_around(mask, radius)
-    target, widened, reached = near[window], mask[window].view(np.uint8), 0
+    widened, reached = mask[window].astype(np.uint8), 0
+    target = np.zeros_like(widened)
     for shift in range(min(int(radius), len(target) - 1), -1, -1):
         half_width = int(math.sqrt(radius**2 - shift**2))
         if half_width > reached:
             widened = cv2.dilate(widened, np.ones((1, 2 * (half_width - reached) + 1), np.uint8))
             reached = half_width
         rows = len(target) - shift
-        target[shift:] |= widened[:rows].view(bool)
-        target[:rows] |= widened[shift:].view(bool)
+        target[shift:] |= widened[:rows]
+        target[:rows] |= widened[shift:]
+    near[window] = target.view(bool)
     return near

@@ -129,11 +129,10 @@ class Study:
         store = {"tracking_uri": tracking_store(self.settings.get("tracking_uri"))}
         store["experiment_name"] = self.settings.get("experiment_name") or "monai-surg"
         params = {"study": name, "bundle": Path(self.bundle).name, "folds": self.folds, "set_aside": self.set_aside}
-        with tracking(private, name, params, store) as parent:
-            pass  # closing it waits for the store to give the id that the arms nest under
-        for job in jobs:
-            job.settings |= store | {"parent_run_id": parent.run_id}
-        with suppress(_SomeFailedError), tracking(private, name, params, store):
+        with suppress(_SomeFailedError), tracking(private, name, params, store) as parent:
+            nesting = store | {"parent_run_id": parent.run_id(engines.Budget())}
+            for job in jobs:
+                job.settings |= nesting
             errors = run_here(jobs) if self.slurm is None else run_on_slurm(jobs, private / "slurm", self.slurm)
             failures = {job.name: error for job, error in zip(jobs, errors, strict=True) if error}
             write_json(private / "failures.json", {"format_version": _FORMAT_VERSION, "failures": failures})

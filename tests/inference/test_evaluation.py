@@ -133,7 +133,7 @@ class TestMaskFolder:
         [
             ("a/f.png", columns(), "has no mask for"),
             ("f.png", columns(), "could belong to a/f or b/f"),
-            ("{}/f.png", columns((0, 5, 9)), r"name no class: \[9\]"),
+            ("{}/f.png", columns((0, 5, 9)), "names no class: .*9"),
             ("{}/f.png", columns().T, r"out/a/f.png is 48x64"),
         ],
     )

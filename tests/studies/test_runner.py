@@ -1,0 +1,162 @@
+import json
+import shutil
+from dataclasses import replace
+
+import numpy as np
+import pandas as pd
+import pytest
+from mlflow import MlflowClient
+from typer.testing import CliRunner
+
+from monai_surg.cli.main import app
+from monai_surg.data.images import read_values, write_image
+from monai_surg.data.pseudonyms import pseudonyms
+from monai_surg.errors import UserError
+from monai_surg.handlers.tracking import tracking_store
+from monai_surg.inference import open_run
+from monai_surg.studies import Arm, Study, compare
+
+TINY = ["--bundle", "liver_mean_teacher", "--quick", "--steps", "2", "--device", "cpu"]
+TINY += [f"--set={setting}" for setting in ("widths=[4,8]", "height=32", "val_interval=1", "precision=float32")]
+MARKUP = "=<script>alert(1)</script>"
+
+
+def run(*arguments):
+    return CliRunner().invoke(app, [str(argument) for argument in arguments])
+
+
+def trained(out):
+    return sorted(path.parents[1] for path in out.glob("runs/*/configs/metadata.json"))
+
+
+@pytest.fixture(scope="module")
+def ablation(dataset, tmp_path_factory):
+    """Two arms that finish around one that fails, on patients with telling names."""
+    root = tmp_path_factory.mktemp("ablation")
+    data = shutil.copytree(dataset, root / "data")
+    for folder in list(data.glob("*/patient*")):
+        folder.rename(folder.with_name(f"Jane Roe {folder.name[-1]}"))
+    command = ["study", "ablation", data, *TINY, "--vary", f"method=supervised,{MARKUP},mean_teacher"]
+    return root, command, run(*command, "--out", root / "out", "--json")
+
+
+def test_a_failed_arm_is_marked_and_the_others_go_on(ablation):
+    root, _, result = ablation
+    assert result.exit_code and "1 of 3 arms failed" in str(result.exception)
+    table = pd.read_csv(root / "out" / "results.csv")
+    assert table["status"].tolist() == ["finished", "failed", "finished"]
+    assert table["dice"].notna().tolist() == [True, False, True]
+    assert json.loads(result.stdout)["differences"]["dice"][0]["conclusion"] == "too few patients"
+
+
+def test_what_is_shared_holds_no_name_path_or_markup(ablation):
+    root = ablation[0]
+    for name in ("report.html", "results.csv", "details.csv", "summary.csv"):
+        text = (root / "out" / name).read_text()
+        assert "Roe" not in text and str(root) not in text
+    page = (root / "out" / "report.html").read_text()
+    assert "&lt;script&gt;" in page and "<script" not in page
+
+
+def test_arms_nest_under_one_run_and_compare_by_id_or_folder(ablation):
+    folders = trained(ablation[0] / "out")
+    ids = [open_run(folder).training["mlflow_run_id"] for folder in folders]
+    client = MlflowClient(tracking_store())
+    (parent,) = {client.get_run(each).data.tags["mlflow.parentRunId"] for each in ids}
+    assert client.get_run(parent).info.status == "FAILED"
+    dice = [open_run(folder).training["scores"]["dice"] for folder in folders]
+    assert compare([folders[0], ids[1]]).differences[0].difference.mean == pytest.approx(dice[1] - dice[0], abs=1e-6)
+
+
+def test_only_what_has_changed_is_trained_again(ablation, tmp_path, trained_run):
+    root, command, _ = ablation
+    out, data = shutil.copytree(root / "out", tmp_path / "out"), shutil.copytree(root / "data", tmp_path / "data")
+    command = [*command[:2], data, *TINY, "--out", out, "--arm", "method=supervised"]
+    assert run(*command, "--arm", "method=mean_teacher").exit_code == 0
+    assert len(trained(out)) == 2
+    assert run(*command, "--arm", "method=mean_teacher learning_rate=1e-3").exit_code == 0
+    before = trained(out)
+    assert len(before) == 3
+
+    for mask in data.glob("masks/*/frame_0000.png"):
+        write_image(mask, np.roll(read_values(mask), 1, axis=1))
+    assert run(*command, "--arm", "method=mean_teacher").exit_code == 0
+    fresh = sorted(set(trained(out)) - set(before))
+    assert len(fresh) == 2
+    with pytest.raises(UserError, match="different masks"):
+        compare([before[0], fresh[0]])
+    with pytest.raises(UserError, match="different patients"):
+        compare([before[0], trained_run.folder])
+
+
+def test_folds_score_every_patient_with_a_model_that_never_saw_them(dataset, tmp_path):
+    assert run("study", "folds", dataset, *TINY, "--folds", 2, "--out", tmp_path).exit_code == 0
+    table = pd.read_csv(tmp_path / "results.csv")
+    assert len(table) == table["patient"].nunique() == table["dice"].count() == 5
+    for folder, (_, fold) in zip(trained(tmp_path), table.groupby("fold"), strict=True):
+        training = open_run(folder).training
+        assert set(training["patients"]["train"]) == set(table["patient"]) - set(fold["patient"])
+        assert not training["selected_on_validation"]
+
+
+def test_a_tuned_arm_shares_its_training_and_is_tuned_on_other_patients(dataset, tmp_path):
+    settings = {"dataset_dir": dataset, "max_steps": 2, "weights": "none", "height": 64, "batch_size": 2}
+    settings |= {"method": "supervised", "precision": "float32", "val_patients": ["patient03"]}
+    study = Study(out=tmp_path, bundle="critical_structures", quick=True, settings=settings, set_aside=0.2)
+    arms = [Arm("plain"), Arm("tuned", tune="iou")]
+    with pytest.raises(UserError, match="tuned on the scored patients"):
+        replace(study, set_aside=0).run(arms)
+    results = study.run(arms)
+    (folder,) = trained(tmp_path)
+    scored = list(pseudonyms(["patient03"]).values())
+    assert results.patients["patient"].tolist() == scored * 2 and not results.failed
+    assert open_run(folder).training["patients"]["test"] == scored
+    assert results.summary["threshold"].notna().tolist() == [False, True]
+
+
+def test_a_plan_holds_the_pool_fixed(dataset, tmp_path):
+    grid = ["--labelled", "25%,0.5,1", "--unlabelled-fractions", "1", "--patient-fractions", "0.5,1"]
+    result = run("study", "plan", dataset, *TINY, *grid, "--out", tmp_path, "--json")
+    figures = json.loads(result.stdout)
+    amounts = [(arm["masks"], arm["unlabelled_frames"], arm["training_patients"]) for arm in figures["arms"].values()]
+    assert amounts == [(4, 24, 4), (8, 24, 4), (16, 24, 4), (8, 12, 2)]
+    conclusions = [advice["conclusion"] for advice in figures["advice"]]
+    assert conclusions == ["the data cannot tell", "not measured: needs two amounts", "the data cannot tell"]
+    assert "16 from 4, 8" in (tmp_path / "report.html").read_text()
+
+
+def test_jobs_go_through_submitit(dataset, tmp_path):
+    result = run("study", "folds", dataset, *TINY, "--folds", 2, "--slurm", "cluster=debug", "--out", tmp_path)
+    assert result.exit_code == 0, result.exception
+    assert pd.read_csv(tmp_path / "results.csv")["dice"].count() == 5
+
+
+@pytest.mark.parametrize(
+    ("arguments", "message"),
+    [
+        (["--vary", "methd=a,b"], "Did you mean 'method'"),
+        (["--vary", "seed=1,1"], "there twice"),
+        (["--vary", "split_seed=1,2"], "cannot be compared"),
+        (["--vary", "seed=1,2", "--classes", "spleen"], "no class 'spleen'"),
+        (["--vary", "seed=1,2", "--metric", "dise"], "Did you mean 'dice'"),
+        (["--vary", "seed=1"], "needs two arms"),
+    ],
+)
+def test_mistakes_are_refused_before_anything_is_written(dataset, tmp_path, arguments, message):
+    result = run("study", "ablation", dataset, *TINY, *arguments, "--out", tmp_path / "out")
+    assert message in str(result.exception) and not (tmp_path / "out").exists()
+
+
+def test_evaluate_repeats_the_runs_own_score_and_draws_its_report(trained_run, dataset, tmp_path):
+    result = run("evaluate", trained_run.folder, dataset, "--out", tmp_path / "a", "--json", "--device", "cpu")
+    figures = json.loads(result.stdout)
+    assert figures["split"] == "val" and figures["dice"] == pytest.approx(
+        trained_run.training["scores"]["dice"], abs=0.01
+    )
+    page = (tmp_path / "a" / "report.html").read_text()
+    assert "data:image/jpeg" in page and "patient0" not in page
+    truth = run("evaluate", "--masks", dataset / "masks", dataset, "--split", "val", "--out", tmp_path / "b")
+    assert "Dice 1.000" in truth.stdout
+    compared = json.loads(run("compare", tmp_path / "a", tmp_path / "b", "--json", "--out", tmp_path / "c").stdout)
+    assert compared["means"] == pytest.approx({"a": figures["dice"], "b": 1})
+    assert pd.read_csv(tmp_path / "c" / "results.csv")["arm"].tolist() == ["a", "b"]
