@@ -1,6 +1,7 @@
 """Tables of time intervals, which say when to draw on a video or what to leave out of training."""
 
 import re
+import unicodedata
 from collections.abc import Iterable
 from dataclasses import dataclass
 from pathlib import Path
@@ -16,8 +17,9 @@ _COLUMNS = {
     column: tuple(f"{word}{unit}" for word in words for unit in ("", " time", " s", " sec", " seconds", " time s"))
     for column, words in {"start": ("start", "from", "begin"), "end": ("end", "to", "stop")}.items()
 } | {"video": ("file", "file name", "video name", "video file")}
-_TIME = re.compile(r"(?:(?:(\d{1,4}):)?(\d{1,5}):)?(\d{1,9}(?:[.,]\d*)?|\.\d+)\s*(?:s|secs?|seconds?)?", re.IGNORECASE)
-_THOUSANDS = re.compile(r"[1-9]\d{0,2},\d{3}")
+_SECONDS = r"(?:\d{1,9}(?:[.,]\d*)?|\.\d+)(?:e[-+]?\d\d?)?"
+_TIME = re.compile(rf"(?:(?:(\d{{1,4}}):)?(\d{{1,5}}):)?({_SECONDS})\s*(?:s|secs?|seconds?)?", re.IGNORECASE)
+_THOUSANDS = re.compile(r"[1-9]\d{0,2}([.,])\d{3}")
 
 
 class Interval(NamedTuple):
@@ -59,31 +61,37 @@ def read_intervals(path: Path) -> Intervals:
     unnamed = [row for row in rows if not row["video"]]
     if 0 < len(unnamed) < len(rows):
         raise UserError(f"{unnamed[0].where} names no video, though other rows do. Name the video in every row.")
-    return Intervals(tuple(map(_interval, rows)))
+    decimal_commas = any("," in row["start"] + row["end"] for row in rows)
+    return Intervals(tuple(_interval(row, ",." if decimal_commas else ",") for row in rows))
 
 
-def parse_time(text: str, where: str) -> float:
-    """Read seconds, m:ss or h:mm:ss, with or without a fraction. `where` begins any message."""
+def parse_time(text: str, where: str, doubtful: str = ",") -> float:
+    """Read seconds, m:ss or h:mm:ss, with or without a fraction.
+
+    Args:
+        where: begins any message.
+        doubtful: the marks that could group thousands.
+    """
     match = _TIME.fullmatch(text.strip())
     if match:
         hours, minutes, seconds = (float((part or "0").replace(",", ".")) for part in match.groups())
-        if match[2] is None and _THOUSANDS.fullmatch(match[3]):
-            raise UserError(f"{where}: the comma in '{text}' could mark thousands or a fraction. Write it without one.")
+        if match[2] is None and (grouped := _THOUSANDS.fullmatch(match[3])) and grouped[1] in doubtful:
+            raise UserError(f"{where}: '{text}' could have thousands or a fraction. Write it as m:ss or h:mm:ss.")
         if (match[2] is None or seconds < 60) and (match[1] is None or minutes < 60):
             return 3600 * hours + 60 * minutes + seconds
     raise UserError(f"{where}: '{text}' is not a time. Write seconds (75.5), m:ss (1:15.5) or h:mm:ss.")
 
 
-def _interval(row: Row) -> Interval:
-    start = parse_time(row["start"], row.where)
-    end = float("inf") if row["end"].casefold() == "end" else parse_time(row["end"], row.where)
+def _interval(row: Row, doubtful: str) -> Interval:
+    start = parse_time(row["start"], row.where, doubtful)
+    end = float("inf") if row["end"].casefold() == "end" else parse_time(row["end"], row.where, doubtful)
     if end <= start:
         raise UserError(f"{row.where} ends at {row['end']}, which is not after its start, {row['start']}. Correct it.")
     return Interval(row["video"], start, end)
 
 
 def _plain(name: str) -> str:
-    return name.replace("\\", "/").removeprefix("./").strip("/").casefold()
+    return unicodedata.normalize("NFC", name).replace("\\", "/").removeprefix("./").strip("/").casefold()
 
 
 def _names(video: Path) -> set[str]:

@@ -67,7 +67,7 @@ def decode_video(path: Path, indices: Sequence[int]) -> Iterator[tuple[int, np.n
         at, frame = -1, None
         for wanted in indices:
             if index.stamps is not None and wanted - at > _FRAMES_WORTH_A_SEEK:
-                key = index.keys[max(np.searchsorted(index.keys, wanted, "right") - 1, 0)]
+                key = index.keys[max(int(index.keys.searchsorted(wanted, "right")) - 1, 0)]
                 if key - at > _FRAMES_WORTH_A_SEEK:
                     decoded = _seek(container, stream, index, int(key))
             while at < wanted:

@@ -54,7 +54,7 @@ class Display:
                 frame, format="rgb24", interpolation=self._exactly, threads=1
             ).to_ndarray()
         # FFmpeg's quick conversion darkens every channel by over a level, and its exact one is slower than this.
-        luma, *chroma = (np.frombuffer(p, np.uint8).reshape(p.height, -1)[:, : p.width] for p in frame.planes)
+        luma, *chroma = (np.frombuffer(p, np.uint8).reshape(p.height, -1)[:, : p.width] for p in frame.planes)  # type: ignore[call-overload]
         planes = [luma, *(cv2.resize(plane, (frame.width, frame.height)) for plane in chroma)]
         return cv2.transform(cv2.merge(planes), _yuv_to_rgb(frame.colorspace, frame.color_range == _FULL_RANGE))
 

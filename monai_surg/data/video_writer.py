@@ -57,7 +57,7 @@ class VideoWriter:
         picture = self._reformatter.reformat(
             av.VideoFrame.from_numpy_buffer(pixels, "rgb24"),
             format="yuv420p",
-            dst_colorspace="itu709",
+            dst_colorspace=_BT709,
             dst_color_range=_LIMITED_RANGE,
             threads=1,
         )

@@ -6,7 +6,8 @@ from dataclasses import dataclass, field
 from pathlib import Path
 
 from monai_surg.data.catalogue import BACKGROUND
-from monai_surg.data.images import IMAGE_SUFFIXES, list_files, read_image
+from monai_surg.data.frames import frame_count
+from monai_surg.data.images import IMAGE_SUFFIXES, list_files, name_below, read_image, suffix_of
 from monai_surg.data.video import VIDEO_SUFFIXES
 from monai_surg.errors import UserError
 from monai_surg.files import require_vacant, write_json
@@ -50,31 +51,55 @@ def predict(
     require_vacant(out)
     files = find_inputs(source)
     root = source if source.is_dir() else source.parent
-    images = _output_names([path for path in files if path.suffix.lower() in IMAGE_SUFFIXES], root)
+    images = _output_names([path for path in files if suffix_of(path) in IMAGE_SUFFIXES], root)
     videos = _output_names([path for path in files if path not in images], root, _OWN_NAMES)
     summary, started = Summary(), time.perf_counter()
+    write_json(out / "classes.json", {name: value for value, name in enumerate((BACKGROUND, *predictor.spec.classes))})
+    _predict_images(predictor, images, out, settings, summary)
+    folders = {path: out / name if source.is_dir() else out for path, name in videos.items()}
+    _predict_videos(predictor, folders, settings, summary)
+    if not (summary.images or summary.videos):
+        (out / "classes.json").unlink()  # so that the folder can be given again
+    summary.seconds = time.perf_counter() - started
+    return summary
 
-    def predict_image(path: Path) -> str | None:
-        try:
-            frame = read_image(path)
-        except UserError as error:
-            return str(error)
+
+def _predict_images(
+    predictor: Predictor, names: dict[Path, str], out: Path, settings: PredictSettings, summary: Summary
+) -> None:
+    def predict_frame(path: Path, index: int | None) -> None:
+        frame, name = read_image(path, index), names[path] if index is None else f"{names[path]}/{index:06d}"
         prediction = predictor(frame)
-        save_maps(prediction, out, images[path], mask=True, heatmaps=settings.heatmaps)
+        save_maps(prediction, out, name, mask=True, heatmaps=settings.heatmaps)
         if settings.overlay:
             drawn = draw_overlay(frame, prediction, settings.style, legend=settings.legend)
-            save_image(out / "overlays" / f"{images[path]}.jpg", drawn)
-        return None
+            save_image(out / "overlays" / f"{name}.jpg", drawn)
 
-    write_json(out / "classes.json", {name: value for value, name in enumerate((BACKGROUND, *predictor.spec.classes))})
-    summary.problems += filter(None, track(in_threads(predict_image, images, predictor.workers), "Frames", len(images)))
-    summary.images = len(images) - len(summary.problems)
-    for table in filter(None, (settings.intervals, settings.exclude)):
-        if unmatched := table.unmatched(videos):
-            say(f"The intervals name videos that are not in the input: {', '.join(unmatched)}")
-    for path, name in videos.items():
+    def predict_file(path: Path) -> int | UserError:
         try:
-            done, lost = predict_video(predictor, path, out / name if source.is_dir() else out, settings)
+            count = frame_count(path)
+            for index in range(count) if count else [None]:
+                predict_frame(path, index)
+        except UserError as error:
+            return error
+        return count or 1
+
+    for result in track(in_threads(predict_file, names, predictor.workers), "Frames", len(names)):
+        if isinstance(result, UserError):
+            summary.problems.append(str(result))
+        else:
+            summary.images += result
+
+
+def _predict_videos(
+    predictor: Predictor, folders: dict[Path, Path], settings: PredictSettings, summary: Summary
+) -> None:
+    for table in filter(None, (settings.intervals, settings.exclude)):
+        if unmatched := table.unmatched(folders):
+            say(f"The intervals name videos that are not in the input: {', '.join(unmatched)}")
+    for path, out in folders.items():
+        try:
+            done, lost = predict_video(predictor, path, out, settings)
         except UserError as error:
             summary.problems.append(str(error))
             continue
@@ -86,15 +111,11 @@ def predict(
                 f"{path} is damaged or cut short: {lost} of {done + lost} frames were lost, and the output holds the "
                 f"other {done}. Copy it again from its source."
             )
-    if not (summary.images or summary.videos):
-        (out / "classes.json").unlink()  # so that the folder can be given again
-    summary.seconds = time.perf_counter() - started
-    return summary
 
 
 def _output_names(files: list[Path], root: Path, taken: tuple[str, ...] = ()) -> dict[Path, str]:
     """Name each file by its path below `root`, keeping the suffix only where two would otherwise share a name."""
-    stems = {path: path.relative_to(root).with_suffix("").as_posix() for path in files}
+    stems = {path: name_below(path, root) for path in files}
     whole = {path: path.relative_to(root).as_posix() for path in files}
     uses = Counter(name.casefold() for name in (*stems.values(), *whole.values(), *taken))
     return {path: stem if uses[stem.casefold()] == 1 else whole[path] for path, stem in stems.items()}

@@ -55,7 +55,7 @@ class TemporalSmoother:
         size = scores.shape[:0:-1]
         kept = self.memory * np.maximum(1 - np.square(cv2.blur(mismatch, (3, 3)) / _MISMATCH), 0)
         kept = cv2.resize(kept, size)
-        flow = cv2.resize(cv2.multiply(flow, (size[0] / grey.shape[1], size[1] / grey.shape[0], 0, 0)), size)  # type: ignore[call-overload]
+        flow = cv2.resize(cv2.multiply(flow, (size[0] / grey.shape[1], size[1] / grey.shape[0], 0, 0)), size)
         smoothed, fresh = scores.copy(), 1 - kept
         for value in range(1, len(scores)):
             if max(scores[value].max(), old_scores[value].max()) > _NEGLIGIBLE:
@@ -68,4 +68,4 @@ class TemporalSmoother:
 def _move(image: np.ndarray, flow: np.ndarray) -> np.ndarray:
     """Give each pixel the value that lies `flow` away from it."""
     flags = cv2.INTER_LINEAR | cv2.WARP_RELATIVE_MAP
-    return cv2.remap(image, flow, None, flags, borderMode=cv2.BORDER_REPLICATE)  # type: ignore[call-overload]
+    return cv2.remap(image, flow, None, flags, borderMode=cv2.BORDER_REPLICATE)

@@ -1,7 +1,7 @@
 """Overlapping the stages of a stream. The libraries that do the work release the interpreter's lock."""
 
 from collections import deque
-from collections.abc import Callable, Iterable, Iterator
+from collections.abc import Callable, Generator, Iterable
 from concurrent.futures import Future, ThreadPoolExecutor
 from typing import TypeVar
 
@@ -9,7 +9,7 @@ T = TypeVar("T")
 U = TypeVar("U")
 
 
-def in_threads(work: Callable[[T], U], items: Iterable[T], workers: int) -> Iterator[U]:
+def in_threads(work: Callable[[T], U], items: Iterable[T], workers: int) -> Generator[U, None, None]:
     """Yield `work(item)` in order, holding a bounded number of items. One worker also does the work in order."""
     pending: deque[Future[U]] = deque()
     pool = ThreadPoolExecutor(workers)

@@ -16,7 +16,8 @@ def table(tmp_path, text):
 @pytest.mark.parametrize(
     "text",
     [
-        "start,end\n1.5,62\n",
+        "start,end\n1.500,62\n",
+        "start,end\n1.5,6.2E+01\n",
         "\ufeffPhases\n\nFrom;To;Note\n1,5;1:02;dissection\n;;\n",
         "End (s)\tStart (s)\n0:01:02\t1.5 s\n",
     ],
@@ -53,6 +54,7 @@ def test_clock_times(hours, minutes, milliseconds):
         ("start,end\n0,1:75\n", "'1:75' is not a time"),
         ("start,end\n0,nan\n", "'nan' is not a time"),
         ("start;end\n0;1,200\n", "thousands"),
+        ("start;end\n0,5;1.200\n", "thousands"),
         ("start,end\n", "lists no interval"),
         ("video,start,end\na,0,1\n,2,3\n", "line 3 names no video"),
     ],

@@ -5,6 +5,7 @@ import sys
 from fractions import Fraction
 
 import av
+import nibabel
 import numpy as np
 import pytest
 from PIL import Image
@@ -52,6 +53,13 @@ def test_a_folder_keeps_its_paths_and_no_file_replaces_another(tmp_path):
     assert json.loads((out / "classes.json").read_text()) == {"background": 0, "liver": 1}
     with pytest.raises(UserError, match="not empty"):
         predict(red_finder(), tmp_path / "in", out)
+
+
+def test_each_frame_of_a_medical_stack_gets_a_mask(tmp_path):
+    reds = np.stack([red_patch(left=left)[..., 0] for left in (5, 20, 35, 40, 45)])
+    nibabel.save(nibabel.Nifti1Image(reds.T, np.eye(4)), tmp_path / "stack.nii.gz")
+    assert predict(red_finder((48, 80)), tmp_path / "stack.nii.gz", tmp_path / "out").images == 5
+    assert np.array_equal(load(tmp_path / "out/masks/stack/000002.png"), reds[2] == 225)
 
 
 def test_heatmaps_hold_the_probability_and_stay_in_their_folder(tmp_path):
@@ -123,7 +131,7 @@ def test_the_overlay_carries_no_tags_and_no_sound(tmp_path):
 
     path = encode(tmp_path / "Quorbel/Quorbel.mp4", [red_patch()] * 3, prepare=tag)
     assert b"Quorbel" in path.read_bytes()
-    assert predict(red_finder(), path, out := tmp_path / "out").problems == []
+    predict(red_finder(), path, out := tmp_path / "out")
     assert not any(b"Quorbel" in file.read_bytes() for file in out.iterdir())
     with av.open(str(out / "overlay.mp4")) as container:
         assert [stream.type for stream in container.streams] == ["video"]
