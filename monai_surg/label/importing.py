@@ -1,0 +1,162 @@
+"""Choosing frames worth labelling from videos, and adding them to the studies."""
+
+import re
+from collections import defaultdict
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass, field
+from itertools import groupby
+from pathlib import Path
+from typing import NamedTuple
+
+import cv2
+import numpy as np
+
+from monai_surg.data.catalogue import Record
+from monai_surg.data.frames import frame_count, is_video, read_frames
+from monai_surg.data.images import list_files, name_below, read_image
+from monai_surg.data.intervals import Intervals
+from monai_surg.data.patients import patient_folder
+from monai_surg.data.unlabelled import FRAME_SUFFIXES
+from monai_surg.data.video import decode_video
+from monai_surg.data.video_index import index_video
+from monai_surg.errors import UserError
+from monai_surg.label.appearance import Coverage, describe, lit_view
+from monai_surg.label.studies import SEPARATOR, Studies
+from monai_surg.progress import track
+
+_CANDIDATES = 5  # for each frame that is kept
+_SAMPLE = 1000
+_LIT = (25, 225)  # the mean grey level of the lit part
+_SOFTEST = 0.6  # of the patient's median sharpness
+_SAME_SCENE = 0.01  # a frame that gains less than this share of one frame repeats a chosen one
+
+
+@dataclass
+class Imported:
+    """What was done. `problems` has a line for each file that was passed over or read only in part."""
+
+    frames: dict[str, int] = field(default_factory=dict)
+    problems: list[str] = field(default_factory=list)
+
+
+class _Candidate(NamedTuple):
+    record: Record
+    look: np.ndarray
+    sharpness: float
+
+
+def import_frames(
+    source: Path, studies: Studies, *, count: int = 40, patient: str | None = None, exclude: Intervals | None = None
+) -> Imported:
+    """Add up to `count` varied, sharp and lit frames of each patient in `source`. Doing it again adds nothing.
+
+    Args:
+        patient: whose the files are. Otherwise it is the first folder below `source`, or a video's own name.
+        exclude: times of the videos to leave out.
+    """
+    files = _by_patient(source, studies.folder, patient)
+    if exclude and (unmatched := exclude.unmatched([path for paths in files.values() for path in paths])):
+        raise UserError(f"--exclude names {', '.join(unmatched)}, which is not among the videos. Correct or remove it.")
+    studies.create()
+    done = Imported()
+    for name, paths in track(files.items(), "Importing", len(files)):
+        records = [record for path, stem in paths.items() for record in _records(path, name, stem, exclude, done)]
+        chosen = _choose(list(_candidates(_spread(records, count * _CANDIDATES), done)), count)
+        if records and not chosen:
+            done.problems.append(f"{records[0].image} has no lit frame. Check that it shows the operation.")
+        done.frames[name] = 0
+        for record, frame in zip(chosen, read_frames(chosen), strict=True):
+            try:
+                existing = studies.frames.path(record.name)
+                if not (existing and np.array_equal(read_image(existing), frame)):
+                    studies.add_frame(record.name, frame)
+                    done.frames[name] += 1
+            except UserError as error:
+                done.problems.append(str(error))
+    return done
+
+
+def _by_patient(source: Path, studies: Path, patient: str | None) -> dict[str, dict[Path, str]]:
+    """Each patient's files, with the part of a frame's id that tells them apart."""
+    files = [source] if source.is_file() else list_files(source, FRAME_SUFFIXES)
+    files = [path for path in files if is_video(path) or studies not in path.resolve().parents]
+    if not files:
+        raise UserError(f"{source} holds no videos or frames. Give a video, or a folder with one for each operation.")
+    groups: dict[str, dict[Path, str]] = defaultdict(dict)
+    for path in files:
+        name = name_below(path, source if source.is_dir() else source.parent)
+        file = name.rpartition("/")[2]
+        if patient:
+            whose, rest = patient, name
+        elif whose := patient_folder(name):
+            rest = f"/{name}".partition(f"/{whose}/")[2]
+        elif is_video(path):
+            whose, rest = file, ""
+        else:
+            whose, _, rest = file.rpartition(SEPARATOR)
+        if not whose:
+            raise UserError(f"{path} does not say whose it is. Give each patient a folder, or give --patient.")
+        groups[_plain(whose)][path] = rest and _plain(rest)
+    return groups
+
+
+def _plain(name: str) -> str:
+    """A name that is safe in a file's name and in a URL, and cannot be taken for the separator."""
+    return re.sub(r"(?:[^\w-]|_)+", "_", name).strip("_") or "unnamed"
+
+
+def _records(path: Path, patient: str, stem: str, exclude: Intervals | None, done: Imported) -> list[Record]:
+    try:
+        count = frame_count(path)
+    except UserError as error:
+        done.problems.append(str(error))
+        return []
+    if count is None:
+        return [Record(f"{patient}{SEPARATOR}{stem}", patient, path)]
+    numbers: Sequence[int] = range(count)
+    if is_video(path):
+        index = index_video(path)
+        if index.missing:
+            done.problems.append(f"{path} is cut short by {index.missing} frames. The rest is used; copy it again.")
+        if exclude:
+            numbers = np.flatnonzero(~exclude.covers(path, index.times)).tolist()
+    prefix = f"{patient}{SEPARATOR}{stem}{'_' if stem else ''}"
+    return [Record(f"{prefix}{number:06d}", patient, path, number) for number in numbers]
+
+
+def _spread(records: Sequence[Record], count: int) -> list[Record]:
+    return [records[index] for index in np.linspace(0, len(records) - 1, min(count, len(records)), dtype=int)]
+
+
+def _candidates(records: Sequence[Record], done: Imported) -> Iterator[_Candidate]:
+    for path, group in groupby(records, lambda record: record.image):
+        wanted = list(group)
+        numbers = [record.frame or 0 for record in wanted]
+        damaged = 0
+        try:
+            frames = (frame for _, frame in decode_video(path, numbers)) if is_video(path) else read_frames(wanted)
+            for record, frame in zip(wanted, frames, strict=True):
+                damaged += frame is None
+                if frame is not None and (view := lit_view(frame)) is not None:
+                    grey = cv2.cvtColor(view, cv2.COLOR_RGB2GRAY)
+                    if _LIT[0] <= (level := grey.mean()) <= _LIT[1]:
+                        yield _Candidate(record, describe(view), cv2.Laplacian(grey, cv2.CV_32F).std() / level)
+        except UserError as error:
+            done.problems.append(str(error))
+        if damaged:
+            done.problems.append(f"{path} is damaged at {damaged} of {len(wanted)} frames tried. Copy it again.")
+
+
+def _choose(candidates: Sequence[_Candidate], count: int) -> list[Record]:
+    """Cover the patient's scenes with the sharp frames, and stop early once only repeats are left."""
+    if not candidates:
+        return []
+    least = _SOFTEST * np.median([candidate.sharpness for candidate in candidates])
+    sharp = [candidate for candidate in candidates if candidate.sharpness >= least]
+    coverage, chosen = Coverage(np.stack([c.look for c in sharp]), sample=_SAMPLE), np.zeros(len(sharp), bool)
+    for _ in range(count):
+        gains = coverage.gains(chosen)
+        if gains.max() * len(sharp) < _SAME_SCENE:
+            break
+        chosen[gains.argmax()] = True
+    return [sharp[index].record for index in np.flatnonzero(chosen)]

@@ -1,0 +1,57 @@
+"""The studies' split by patient. A patient is given a side before any training sees them, and keeps it."""
+
+from collections import Counter
+from collections.abc import Collection
+from dataclasses import replace
+
+from monai_surg.data.catalogue import Record
+from monai_surg.data.layouts.people import read_split_file
+from monai_surg.data.patients import patient_key
+from monai_surg.data.pseudonyms import pseudonyms
+from monai_surg.data.splits import shuffled
+from monai_surg.errors import UserError
+from monai_surg.files import write_json
+from monai_surg.label.studies import Studies
+
+_VALIDATION_SHARE = 0.2
+
+
+def placed_records(studies: Studies) -> list[Record]:
+    """The studies' frames, each with its patient's side. Before the first training there are no sides."""
+    sides = {key: side for key, (_, side) in _placed(studies).items()}
+    return [replace(record, split=sides.get(patient_key(record.patient))) for record in studies.records()]
+
+
+def extend_split(studies: Studies, trained_on: Collection[str] = ()) -> None:
+    """Place the patients who have no side yet, so that a fifth of all validate and both sides have labels.
+
+    Args:
+        trained_on: the pseudonyms of patients whom the served model has seen. They validate only if no others can.
+    """
+    placed, records, labels = _placed(studies), studies.records(), studies.labels().names()
+    names = {patient_key(record.patient): record.patient for record in records}
+    labelled = Counter(patient_key(record.patient) for record in records if record.name in labels)
+    seen = {patient_key(name) for name, pseudonym in pseudonyms(names.values()).items() if pseudonym in trained_on}
+    new = sorted(shuffled(names.keys() - placed.keys(), 0), key=lambda key: (key in seen, labelled[key]))
+    sides = {key: side for key, (_, side) in placed.items()}
+
+    for side, order in (("val", new), ("train", new[::-1])):
+        if side not in map(sides.get, labelled):
+            if first := next((key for key in order if labelled[key] and key not in sides), None):
+                sides[first] = side
+                continue
+            waiting = [name for name, own in placed.values() if own == side]
+            whose = f"a '{side}' patient, such as {waiting[0]}" if waiting else "at least two patients"
+            raise UserError(f"A model is scored on a patient whom it has not seen. First save a label for {whose}.")
+    wanted = round(_VALIDATION_SHARE * (len(placed) + len(new)))
+    for key in new:
+        sides.setdefault(key, "val" if list(sides.values()).count("val") < wanted and key not in seen else "train")
+    if new:
+        names |= {key: name for key, (name, _) in placed.items()}
+        split = {side: sorted(names[key] for key in sides if sides[key] == side) for side in sorted({*sides.values()})}
+        write_json(studies.folder / "split.json", split)
+
+
+def _placed(studies: Studies) -> dict[str, tuple[str, str]]:
+    path = studies.folder / "split.json"
+    return read_split_file(path) if path.exists() else {}

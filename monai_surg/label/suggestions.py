@@ -1,0 +1,73 @@
+"""The server's ranking for any data set, for teams that label in another tool."""
+
+from collections.abc import Mapping
+from dataclasses import replace
+from itertools import islice
+from pathlib import Path
+from typing import Any
+
+from monai_surg.data.catalogue import Record
+from monai_surg.data.frames import read_frame
+from monai_surg.data.images import write_image
+from monai_surg.data.layouts import read_catalogue
+from monai_surg.data.unlabelled import read_unlabelled
+from monai_surg.errors import UserError
+from monai_surg.inference.run import load_predictor, open_run
+from monai_surg.label.frame_scores import FrameScores, Scored
+from monai_surg.label.models import Models, model_key
+from monai_surg.label.ranking import Ranking
+from monai_surg.label.split import placed_records
+from monai_surg.label.strategy import DEFAULT_STRATEGY, Strategy
+from monai_surg.label.studies import Studies
+from monai_surg.progress import track
+
+
+def suggest_frames(
+    data: Path,
+    *,
+    count: int = 12,
+    run: Path | None = None,
+    unlabelled: Path | None = None,
+    strategy: Strategy = DEFAULT_STRATEGY,
+    seed: int | None = None,
+    device: str = "auto",
+    trust: bool = False,
+    options: Mapping[str, Any] | None = None,
+) -> list[Scored]:
+    """Return the `count` frames without a mask that are most useful to label, the best first.
+
+    Args:
+        data: a studies folder, whose served model is the default `run`, or a data set in any layout.
+        unlabelled: further videos or frames to choose from.
+    """
+    studies, model = Studies(data), open_run(run) if run else None
+    if studies.labels().folder.is_dir():
+        records, labelled = placed_records(studies), list(studies.labels().names())
+        model = model or Models(studies.folder).served
+    else:
+        records = list(read_catalogue(data, **(options or {})).records)
+        labelled = [record.name for record in records if record.mask]
+    if unlabelled:
+        records += [replace(record, name=f"unlabelled/{record.name}") for record in read_unlabelled(unlabelled)]
+    if model and strategy in (Strategy.MIXED, Strategy.UNCERTAINTY):
+        scores = FrameScores(data, load_predictor(model.folder, device=device, trust=trust), model_key(model))
+    else:
+        scores = FrameScores(data)
+    missing = scores.missing(records)
+    list(track(scores.compute(missing), "Ranking", len(missing)))
+    chosen = list(islice(Ranking(scores.keep(records), labelled, seed).take(strategy), count))
+    if not chosen:
+        raise UserError(f"{data} has no lit frame without a mask. Add some, or give videos with --unlabelled.")
+    return chosen
+
+
+def describe_frame(rank: int, frame: Scored) -> dict[str, Any]:
+    """A row of the ranking."""
+    record = frame.record
+    where = {"name": record.name, "patient": record.patient, "file": str(record.image), "frame": record.frame}
+    return {"rank": rank, **where, "uncertainty": round(frame.uncertainty, 4)}
+
+
+def save_frame(record: Record, out: Path) -> None:
+    """Write a frame's pixels, and nothing else of its file, under its name."""
+    write_image(out / f"{record.name}.png", read_frame(record))

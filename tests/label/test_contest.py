@@ -1,0 +1,20 @@
+import numpy as np
+import pytest
+from PIL import Image
+
+from monai_surg.data.catalogue import Annotation, Record
+from monai_surg.inference.scorer import Scorer
+from monai_surg.label.contest import comparable_dice
+
+
+def test_models_with_different_classes_are_scored_on_those_that_the_labels_show(tmp_path):
+    Image.fromarray(np.array([[1, 1, 2, 2, 0]], np.uint8)).save(tmp_path / "mask.png")
+    mask = Annotation(tmp_path / "mask.png", dict(enumerate(["background", "a", "b", "c"])), ("a", "b", "c"))
+    record = Record("frame", "patient", tmp_path / "frame.png", mask=mask)
+
+    def scores(classes, row):
+        scorer = Scorer({name: (name,) for name in classes}, [record])
+        return scorer.collect([scorer.score(record, np.array([row], np.uint8))])
+
+    perfect_on_one, fair_on_both = scores("a", [1, 1, 0, 0, 0]), scores("abc", [1, 0, 2, 0, 3])
+    assert comparable_dice([perfect_on_one, fair_on_both]) == pytest.approx([1 / 2, 2 / 3])
