@@ -50,7 +50,8 @@ def write_contact_sheet(
 def _choose(records: list[Record], classes: Sequence[str], pixels: Mapping[str, Mapping[str, int]]) -> list[Record]:
     named = {record.name: record for record in records}
     largest = [max(named, key=lambda name: pixels[name].get(wanted, 0)) for wanted in classes[:_TILES] if named]
-    turns = zip_longest(*(shuffled((r.name for r in some), 0)[:_TILES] for some in by_patient(records).values()))
+    patients = by_patient(records)
+    turns = zip_longest(*(shuffled((r.name for r in patients[p]), 0)[:_TILES] for p in shuffled(patients, 0)[:_TILES]))
     chosen = set(list(dict.fromkeys([*largest, *(name for turn in turns for name in turn if name)]))[:_TILES])
     return [record for record in records if record.name in chosen]
 

@@ -9,6 +9,7 @@ import cv2
 import numpy as np
 from PIL import ExifTags, Image, ImageOps
 
+from monai_surg.data.index_png import read_index_png
 from monai_surg.data.limits import require_frame_size
 from monai_surg.data.medical import MEDICAL_SUFFIXES, read_header, read_stack
 from monai_surg.errors import UserError
@@ -65,7 +66,9 @@ def read_image(path: Path, index: int | None = None, *, at_least: tuple[int, int
     with _open(path) as image:
         if _has_deep_colour(image):  # Pillow would keep the high bytes alone
             deep = cv2.imdecode(np.fromfile(path, np.uint8), cv2.IMREAD_COLOR | cv2.IMREAD_ANYDEPTH)
-            return _as_frame(_decoded(deep)[..., ::-1])
+            if deep is None:
+                raise OSError("it is damaged or cut short")
+            return _as_frame(deep[..., ::-1])
         if at_least:
             image.draft("RGB", at_least[::-1])
         ImageOps.exif_transpose(image, in_place=True)
@@ -92,9 +95,9 @@ def read_values(path: Path, index: int | None = None, *, colours: bool = False) 
     """
     if suffix_of(path) in MEDICAL_SUFFIXES:
         return _as_values(path, read_slice(path, index), colours)
+    if not colours and path.is_file() and (values := read_index_png(path)) is not None:
+        return values
     with _open(path) as image:
-        if image.format == "PNG" and image.mode == "L" and not colours:  # the usual mask, which OpenCV decodes faster
-            return _decoded(cv2.imdecode(np.fromfile(path, np.uint8), cv2.IMREAD_GRAYSCALE))
         ImageOps.exif_transpose(image, in_place=True)
         pixels = np.array(image.convert("RGB") if colours else image)
         return _as_values(path, np.atleast_3d(pixels), colours)
@@ -126,12 +129,6 @@ def _open(path: Path) -> Iterator[Image.Image]:
     except (OSError, SyntaxError, ValueError, Image.DecompressionBombError) as error:
         cause = getattr(error, "strerror", None) or str(error).partition(" <")[0]
         raise UserError(f"{path} cannot be read as an image ({cause}). Replace it or remove it.") from error
-
-
-def _decoded(pixels: np.ndarray | None) -> np.ndarray:
-    if pixels is None:
-        raise OSError("it is damaged or cut short")
-    return pixels
 
 
 def _has_deep_colour(image: Image.Image) -> bool:

@@ -30,7 +30,7 @@ def real(data: Path, scratch: Path) -> Iterator[Figure]:
     masks = [record.mask for record in catalogue.records]
     load = LoadImage(reader="PILReader", image_only=True, dtype=None)  # no search for a reader, no cast to float
 
-    def peer() -> None:
+    def peer(load: LoadImage = load) -> None:
         for mask in masks:
             load(mask.path)
 
@@ -43,6 +43,7 @@ def real(data: Path, scratch: Path) -> Iterator[Figure]:
     yield Figure("check, reading and counting with nothing remembered", len(masks) / our_wall, "masks/s")
     yield Figure("masks, against LoadImage", their_wall / our_wall, "x", at_least=2)
     yield Figure("masks, against LoadImage, by CPU time", their_cpu / our_cpu, "x")
+    yield Figure("masks, against LoadImage with its defaults", seconds(lambda: peer(LoadImage())) / our_wall, "x")
     first = seconds(_cold(scratch, lambda: check_for_training(catalogue, [])))
     yield Figure(f"checks before training on {len(masks)} frames, first time", first, "s")
     yield Figure("checks before training, again", seconds(lambda: check_for_training(catalogue, [])), "s")

@@ -91,6 +91,21 @@ def test_a_file_that_is_cut_short(tmp_path, reader):
         reader(path)
 
 
+def test_a_mask_with_one_damaged_byte(tmp_path):
+    data = bytearray(save(tmp_path / "m.png", LABELS, compress_level=0).read_bytes())
+    data[len(data) // 2] ^= 1
+    (tmp_path / "m.png").write_bytes(data)
+    with pytest.raises(UserError, match="damaged"):
+        read_values(tmp_path / "m.png")
+
+
+@given(arrays(np.uint8, st.tuples(st.integers(1, 9), st.integers(1, 70))), st.sampled_from("LP"), st.booleans())
+def test_the_fast_decoder_agrees_with_pillow(tmp_path_factory, values, mode, transparent):
+    options = {"transparency": 0} if transparent else {}
+    path = save(tmp_path_factory.getbasetemp() / "m.png", Image.fromarray(values).convert(mode), **options)
+    np.testing.assert_array_equal(read_values(path), np.asarray(Image.open(path)))
+
+
 def test_the_limit_on_pixels(tmp_path):
     assert read_image(save(tmp_path / "4k.jpg", Image.new("L", (4096, 2160)))).shape == (3, 2160, 4096)
     with pytest.raises(UserError, match="8000x6000"):

@@ -90,7 +90,7 @@ def _read(root: Path, reading: Reading, *, alone: bool) -> Catalogue:
     if reading.options.split == "new":
         records = [replace(record, split=None) for record in records]
     elif catalogue.layout != RESTORED:
-        records = apply_split_file(records, home, reading)
+        records = apply_split_file(records, home, reading, typed=layout is not monai_label)
     if catalogue.layout != RESTORED or reading.options.empty_masks:
         records = settle_empty_masks(records, root, reading)
     return replace(catalogue, records=tuple(records))

@@ -79,16 +79,19 @@ def _from_tables(records: Sequence[Record], root: Path, reading: Reading) -> Seq
     return found
 
 
-def apply_split_file(records: Sequence[Record], root: Path, reading: Reading) -> list[Record]:
-    """Follow `split.json`, {"train": [patients], "val": [...], "test": [...]}, if the data set has one."""
+def apply_split_file(records: Sequence[Record], root: Path, reading: Reading, *, typed: bool) -> list[Record]:
+    """Follow `split.json`, {"train": [patients], "val": [...], "test": [...]}, if the data set has one.
+
+    In a file that somebody `typed`, an unknown name beside a patient who is left out is taken for a slip.
+    """
     paths = named(root, "split.json", "splits.json")
     if not paths:
         return list(records)
-    path, listed = paths[0], _read_split_file(paths[0])
+    path, listed = paths[0], read_split_file(paths[0])
     patients = {patient_key(record.patient): record.patient for record in records}
     strangers = [name for key, (name, _) in listed.items() if key not in patients]
     unlisted = sorted({r.patient for r in records if r.mask and not r.split and patient_key(r.patient) not in listed})
-    if strangers and unlisted:
+    if typed and strangers and unlisted:
         reading.problems += [
             f"{path} names '{name}', who has no frames, and leaves out {some_of(unlisted)}."
             f"{suggest(name, unlisted)} Correct the name, or remove it."
@@ -102,7 +105,8 @@ def apply_split_file(records: Sequence[Record], root: Path, reading: Reading) ->
     return [replace(record, split=splits.get(record.patient, record.split)) for record in records]
 
 
-def _read_split_file(path: Path) -> dict[str, tuple[str, str]]:
+def read_split_file(path: Path) -> dict[str, tuple[str, str]]:
+    """Return each listed patient's name and split, by `patient_key`."""
     document = read_document(path)
     listed: dict[str, tuple[str, str]] = {}
     for section, names in document.items() if isinstance(document, dict) else [("", document)]:
