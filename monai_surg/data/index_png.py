@@ -32,8 +32,10 @@ def read_index_png(path: Path) -> np.ndarray | None:
         _thread.decoder = av.CodecContext.create("png", "r")
         _thread.decoder.thread_count = 1
         _thread.decoder.options = {"err_detect": "crccheck+explode"}
+    packet = av.Packet(data)
+    packet.is_keyframe = True  # or the decoder adds it to the picture before, as in a PNG video
     try:
-        plane = _thread.decoder.decode(av.Packet(data))[0].planes[0]
+        plane = _thread.decoder.decode(packet)[0].planes[0]
     except (av.FFmpegError, IndexError) as error:
         del _thread.decoder
         raise UserError(f"{path} cannot be read, as it is damaged or cut short. Replace it or remove it.") from error

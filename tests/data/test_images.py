@@ -91,6 +91,11 @@ def test_a_file_that_is_cut_short(tmp_path, reader):
         reader(path)
 
 
+def test_one_mask_leaves_no_trace_in_the_next(tmp_path):
+    for key in KEYS:
+        np.testing.assert_array_equal(read_values(save(tmp_path / "m.png", truth(key))), truth(key))
+
+
 def test_a_mask_with_one_damaged_byte(tmp_path):
     data = bytearray(save(tmp_path / "m.png", LABELS, compress_level=0).read_bytes())
     data[len(data) // 2] ^= 1
