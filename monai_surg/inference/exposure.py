@@ -75,7 +75,7 @@ def choose_cohort(catalogue: Catalogue, run: Run | None, split: str | None = Non
         own = {record.patient: record.split for record in assign_splits(catalogue).records if record.mask}
     splits = {**own, **roles}
     if split is None:
-        held_out = set(roles.values()) - {"train"} or set(splits.values())
+        held_out = set(roles.values()) - {"train"} or set(filter(None, splits.values()))
         split = "test" if "test" in held_out else "val" if "val" in held_out else "unseen"
     if split in ("all", "unseen"):
         patients = {patient for patient in splits if split == "all" or roles.get(patient) != "train"}

@@ -24,8 +24,8 @@ def within(mask: np.ndarray, radius: float) -> np.ndarray:
     if not mask.any():
         return near
     window = window_around(mask, radius)
-    widened, reached = mask[window].astype(np.uint8), 0
-    target = np.zeros_like(widened)
+    widened: np.ndarray = mask[window].astype(np.uint8)
+    target, reached = np.zeros_like(widened), 0
     for shift in range(min(int(radius), len(target) - 1), -1, -1):
         half_width = int(math.sqrt(radius**2 - shift**2))
         if half_width > reached:

@@ -25,7 +25,7 @@ def report_arms(report: Report, results: Results) -> None:
         f"Scored on {patients} patients, each held out in one of {results.folds} folds."
         if results.folds
         else f"Scored on {patients} validation patient{'s' * (patients > 1)}.",
-        f"Checkpoints and thresholds were chosen on {results.set_aside} others, set aside from training."
+        f"Checkpoints and thresholds were chosen on {results.set_aside} more, set aside from training."
         if results.set_aside
         else "No checkpoint or threshold was chosen on them.",
         f"Each arm is the mean of {results.repeats} seeds, whose spread is in the intervals."

@@ -55,7 +55,7 @@ class Job:
         """Do what is left to do. Return why that failed, if it did: the other jobs go on."""
         try:
             if not self.trained:
-                own = {"output_dir": self.folder, "run_name": self.name, "resume": True}
+                own: dict[str, Any] = {"output_dir": self.folder, "run_name": self.name, "resume": True}
                 engines.train(self.bundle, quick=self.quick, on_progress=on_progress, **self.settings | own)
             self._score(inference.open_run(self.folder))
         except Exception as error:
@@ -69,7 +69,8 @@ class Job:
 
     def _score(self, run: Run) -> None:
         trained_with = run.training["settings"]
-        predictor, thresholds = None, {}
+        predictor = None
+        thresholds: dict[str, float] = {}
         for tune in (tune for tune in self.arms if not self.is_scored(tune)):
             scores = Scores.load(self.folder / "private" / "scores")
             # A run that is short of minutes scores only some of its validation frames.

@@ -59,7 +59,7 @@ class Plan:
             (f"an hour of labelling: {an_hour:.3g} more masks", 1.0, self._along_masks(), "masks", an_hour),
             ("twice the unlabelled frames", 0.0, self._along_pool(), "frames", corner["unlabelled_frames"]),
             (
-                f"one more patient, with {number(a_patient).split('.')[0]} masks",
+                f"one more patient, with {a_patient:.0f} masks",
                 a_patient * self.minutes_per_mask / 60,
                 self._along_patients(),
                 "training_patients",
@@ -73,7 +73,10 @@ class Plan:
                 advice.append(Advice(option, hours, _UNKNOWN, "not measured: needs two amounts"))
             else:
                 added = gain(amounts, scores, more)
-                advice.append(Advice(option, hours, added, _conclude(added, scores.shape[1])))
+                conclusion = _conclude(added, scores.shape[1])
+                if len(set(amounts[:-1])) >= 2 and check_largest(amounts, scores)[1].excludes_zero:
+                    conclusion = "the data cannot tell: the curve does not predict its own last point"
+                advice.append(Advice(option, hours, added, conclusion))
         return advice
 
     def report(self, results: Results) -> Report:

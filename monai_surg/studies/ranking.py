@@ -45,7 +45,8 @@ class Ranking:
         if key["format_version"] != FORMAT_VERSION:
             raise UserError(f"{folder} was written by another version of monai-surg. Analyse it with that one.")
         self.frames = len(key["items"])
-        rows, sources = {}, {}
+        rows: dict[tuple[str, str, str], dict[str, int]] = {}
+        sources: dict[str, Path] = {}
         for path in files:
             rater, answers = _read_answers(path, key)
             if sources.setdefault(rater.casefold(), path) != path:
@@ -63,8 +64,8 @@ class Ranking:
         raters = self.ranks.groupby(level="rater")
         report = Report("Blind ranking")
         report.text(
-            f"{len(raters)} rater{'s' * (len(raters) > 1)} ranked up to {self.frames} frames of {len(self.patients)} "
-            "patients. Rank 1 is the best. The frames are those on which the models disagree most, not typical ones."
+            f"Raters: {len(raters)}. Frames: {self.frames}. Patients with a ranked frame: {len(self.patients)}. "
+            "Rank 1 is the best. The frames are those on which the models disagree most, not typical ones."
         )
         first = self.ranks.eq(self.ranks.min(axis=1), axis=0).mean()
         means = self.patients.mean().sort_values()
@@ -93,7 +94,15 @@ class Ranking:
     def save(self, folder: Path) -> None:
         """Write `results.csv`, with a row for each model and patient, and every answer in `details.csv`."""
         for name, table in (("results.csv", self.patients), ("details.csv", self.ranks)):
-            write_csv(folder / name, table.rename_axis(columns="arm").stack().rename("rank").reset_index())
+            write_csv(
+                folder / name,
+                table.rename_axis(columns="arm")
+                .stack()
+                .reorder_levels(["arm", *table.index.names])
+                .sort_index()
+                .rename("rank")
+                .reset_index(),
+            )
 
 
 def _read_answers(path: Path, key: dict[str, Any]) -> tuple[str, dict[str, dict[str, int]]]:

@@ -55,7 +55,8 @@ class Results:
         shared = in_common(scores.classes for _, scores, _ in finished) if finished else []
         self.classes = [names[0] for names in shared]
 
-        tables, scored = [], {}
+        tables = []
+        scored: dict[tuple[str, int], tuple[list[str], list[Scores]]] = {}
         for index, (trial, scores, _) in enumerate(finished):
             own = [names[index] for names in shared]
             table = scores.patients.assign(arm=trial.arm.name, repeat=trial.repeat, fold=trial.job.partition.fold)

@@ -10,11 +10,14 @@ from typing import Any
 from filelock import FileLock, Timeout
 
 from monai_surg import engines
+from monai_surg.data.catalogue import Record
 from monai_surg.data.layouts import read_catalogue
 from monai_surg.engines.settings import normalise
 from monai_surg.errors import UserError
 from monai_surg.files import read_json, require_vacant, write_json
 from monai_surg.handlers.tracking import tracking_store
+from monai_surg.inference.exposure import roles_in
+from monai_surg.inference.run import Run, open_run
 from monai_surg.progress import say
 from monai_surg.studies.arms import Arm
 from monai_surg.studies.job import TRACKING, Job, tracking
@@ -96,6 +99,9 @@ class Study:
         catalogue = read_catalogue(shared["dataset_dir"], classes=shared.get("classes"), **options)
         divisions = partitions(catalogue, shared, folds=self.folds, set_aside=self.set_aside)
         keys, runs = Keys(self.bundle, self.quick, catalogue), self.out.absolute() / "runs"
+        starts = {{**self.settings, **arm.settings}.get(key) for arm in arms for key in ("init", "teacher_run")}
+        for start in filter(None, starts):
+            _refuse_exposed(open_run(start), [record for partition in divisions for record in partition.scored])
         trials, jobs = [], {}
         for repeat in range(self.repeats):
             for partition in divisions:
@@ -138,6 +144,14 @@ class Study:
             write_json(private / "failures.json", {"format_version": _FORMAT_VERSION, "failures": failures})
             if failures:
                 raise _SomeFailedError
+
+
+def _refuse_exposed(start: Run, scored: Sequence[Record]) -> None:
+    if trained := list(roles_in(start, scored).values()).count("train"):
+        raise UserError(
+            f"{start.folder} trained on {trained} of the patients that this study scores. "
+            "Start from a run that has not seen them."
+        )
 
 
 def _normalised(settings: Mapping[str, Any]) -> dict[str, Any]:

@@ -125,6 +125,11 @@ def test_a_plan_holds_the_pool_fixed(dataset, tmp_path):
     assert "16 from 4, 8" in (tmp_path / "report.html").read_text()
 
 
+def test_folds_refuse_to_start_from_a_run_that_saw_their_patients(dataset, trained_run, tmp_path):
+    result = run("study", "folds", dataset, *TINY, "--init", trained_run.folder, "--out", tmp_path)
+    assert "trained on 4 of the patients" in str(result.exception)
+
+
 def test_jobs_go_through_submitit(dataset, tmp_path):
     result = run("study", "folds", dataset, *TINY, "--folds", 2, "--slurm", "cluster=debug", "--out", tmp_path)
     assert result.exit_code == 0, result.exception
