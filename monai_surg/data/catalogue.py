@@ -1,6 +1,7 @@
 """The records that every layout is read into. Nothing downstream knows a layout."""
 
 import re
+import unicodedata
 from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass
 from pathlib import Path
@@ -92,7 +93,7 @@ def split_names(names: str | Sequence[str]) -> list[str]:
 
 def class_key(name: str) -> str:
     """The form in which class names are compared: case, spaces, hyphens and underscores do not matter."""
-    return re.sub(r"[\s_-]+", "", name.casefold())
+    return re.sub(r"[\s_-]+", "", unicodedata.normalize("NFKC", name).casefold())
 
 
 def classes_of(names: Iterable[str | None]) -> tuple[str, ...]:

@@ -55,7 +55,7 @@ class HeldOutFrames:
 
     def refuse_copy(self, record: Record, pixels: np.ndarray) -> None:
         """Raise if `record`'s (3, h, w) uint8 pixels, whole or cropped and resized, show a held-out frame."""
-        if self._owners and (original := self.find(signatures(pixels, ranges=1))):
+        if self._owners and (original := self.find(signatures(pixels, variants=False))):
             raise UserError(describe_leak(record, original))
 
     def find(self, frame_signatures: np.ndarray) -> Record | None:

@@ -15,7 +15,7 @@ from monai_surg.progress import track
 T = TypeVar("T")
 R = TypeVar("R")
 
-_FILE = "facts-2.sqlite"  # the number is the format's version
+_FILE = "facts-3.sqlite"  # the number is the format's version
 _MOST_FACTS = 400_000
 _BATCH = 32
 _SAVED_EVERY = 4096

@@ -1,6 +1,7 @@
 """What the names of files and folders say about patients and splits."""
 
 import re
+import unicodedata
 from functools import lru_cache
 
 _SPLITS = {
@@ -42,7 +43,8 @@ def patient_prefix(name: str) -> str:
     return found[0] if found else ""
 
 
+@lru_cache(maxsize=1024)
 def patient_key(patient: str) -> str:
-    """The form in which patients are compared: case and the leading zeros that a spreadsheet drops do not matter."""
-    key = patient.strip().casefold()
+    """The form in which patients are compared: case, how accents are stored and leading zeros do not matter."""
+    key = unicodedata.normalize("NFKC", " ".join(patient.split())).casefold()
     return key.lstrip("0") or "0" if key.isdigit() else key

@@ -1,9 +1,12 @@
 """A short description of a frame that survives re-encoding, rescaling and cropping of the border."""
 
+from collections.abc import Iterator
 from functools import cache
 
 import cv2
 import numpy as np
+
+from monai_surg.data.framing import lit_box
 
 LENGTH = 256
 _THUMBNAIL = (192, 128)
@@ -12,12 +15,13 @@ _WINDOW = 2.6  # standard deviations of the lit area: a square this wide lies in
 _DARK, _RAMP = 26, 16
 _LEAST_LIT = 0.02
 _LEAST_CONTRAST = 2.0  # grey levels; real tissue has 12 or more
-# As it is, and as a player that mistakes full range for limited, or limited for full, would save it.
-_RANGES = ((1.0, 0.0), (219 / 255, 16.0), (255 / 219, -16 * 255 / 219))
+# As a player that mistakes full range for limited, or limited for full, would save it.
+_RANGES = ((219 / 255, 16.0), (255 / 219, -16 * 255 / 219))
+_CHORD_SHARES = (0.88, 0.94, 1.0)
 
 
-def signatures(frame: np.ndarray, *, ranges: int = len(_RANGES)) -> np.ndarray:
-    """Return (n, LENGTH) int8 for a (3, H, W) frame, the first for the frame as it is. A blank frame has none.
+def signatures(frame: np.ndarray, *, variants: bool = True) -> np.ndarray:
+    """Return (n, LENGTH) int8 for a (3, H, W) frame as it is, and then its likely copies. A blank has none.
 
     A window is placed by the centre and spread of the lit pixels, which no border moves. Smooth lighting, which all
     laparoscopic frames share, is taken out of it. What is left is described by its 16x16 lowest cosines, weighted
@@ -25,8 +29,28 @@ def signatures(frame: np.ndarray, *, ranges: int = len(_RANGES)) -> np.ndarray:
     """
     grey = cv2.cvtColor(np.ascontiguousarray(frame.transpose(1, 2, 0)), cv2.COLOR_RGB2GRAY)
     small = cv2.resize(grey, _THUMBNAIL, interpolation=cv2.INTER_AREA).astype(np.float32)
-    found = [_describe(np.clip(small * gain + offset, 0, 255)) for gain, offset in _RANGES[:ranges]]
-    return np.array([] if found[0] is None else [one for one in found if one is not None], np.int8).reshape(-1, LENGTH)
+    own = _describe(small)
+    found = [own]
+    if variants and own is not None:
+        found += [_describe(np.clip(small * gain + offset, 0, 255)) for gain, offset in _RANGES]
+        found += [_describe(part) for part in _inscribed(frame, small)]
+    return np.array([one for one in found if one is not None], np.int8).reshape(-1, LENGTH)
+
+
+def _inscribed(frame: np.ndarray, small: np.ndarray) -> Iterator[np.ndarray]:
+    """Yield the parts of a thumbnail that are left when a circular view is cropped until no black remains."""
+    _, height, width = frame.shape
+    box = lit_box(frame)
+    if box is None or box.shape[1] == width:
+        return
+    radius = box.shape[1] / 2
+    up = box.shape[0] / 2 if box.shape[0] < 1.8 * radius else radius / np.sqrt(2)  # a whole circle gives a square
+    middle = np.array([box.top + box.bottom, box.left + box.right]) / 2
+    for share in _CHORD_SHARES:
+        half = np.array([up, share * np.sqrt(radius**2 - up**2)])
+        start, end = np.rint(np.array([middle - half, middle + half]) / (height, width) * small.shape).astype(int)
+        if (part := small[max(start[0], 0) : end[0], max(start[1], 0) : end[1]]).size:
+            yield part
 
 
 def _describe(grey: np.ndarray) -> np.ndarray | None:

@@ -43,9 +43,10 @@ def load(root):
         lambda pixels: pixels,
         lambda pixels: cv2.resize(pixels, (854, 480)),
         lambda pixels: cv2.resize(pixels[:, 40:261], (96, 64), interpolation=cv2.INTER_AREA),
+        lambda pixels: pixels[:, 90:210],
         lambda pixels: cv2.convertScaleAbs(pixels, alpha=219 / 255, beta=16),
     ],
-    ids=["re-encoded", "enlarged", "cropped and squeezed", "limited range"],
+    ids=["re-encoded", "enlarged", "cropped and squeezed", "cropped until no black is left", "limited range"],
 )
 def test_a_copy_in_the_training_set_is_named_with_its_original(root, change):
     save(root / "images/video01/renamed.jpg", change(view(5)), quality=40)
@@ -94,6 +95,13 @@ def test_the_index_finds_every_copy_and_nothing_else(tmp_path):
         index.refuse_copy(stranger, exports.picture(seed + 150).transpose(2, 0, 1))
         with pytest.raises(UserError, match=rf"\W{seed}\.bmp"):
             index.refuse_copy(stranger, exports.picture(seed, (48, 80)).transpose(2, 0, 1))
+
+
+@pytest.mark.parametrize("clip", ["video17_01563", "video27_00640", "video52_00160"])
+def test_a_real_validation_patients_clip_is_caught_under_another_name(real_data, tmp_path, clip):
+    shutil.copy(real_data / "clips" / f"{clip}_25fps.mp4", tmp_path / "other.mp4")
+    (problem,) = examine(load(real_data / "cholecseg8k"), read_unlabelled(tmp_path)).problems
+    assert f"validation patient '{clip[:7]}'" in problem
 
 
 def test_a_mask_edited_in_place_is_read_again(root):

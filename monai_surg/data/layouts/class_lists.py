@@ -32,6 +32,8 @@ def colour_value(red: int, green: int, blue: int) -> int:
 
 def value_table(path: Path, pairs: list[tuple[int, str]]) -> dict[int, str | None]:
     """Check (value, name) pairs, and give each value its meaning."""
+    if not pairs:
+        raise UserError(f"{path} names no class. List the classes in it, or export it again.")
     table: dict[int, str | None] = {}
     for value, name in sorted(pairs, key=lambda pair: min(pair[0], COLOUR)):
         if class_key(table.setdefault(value, meaning(name)) or "") != class_key(meaning(name) or ""):

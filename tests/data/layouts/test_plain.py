@@ -153,6 +153,13 @@ def test_the_split_file(root):
         read_catalogue(root)
 
 
+def test_a_patients_name_matches_however_its_accents_are_stored(root):
+    for kind in ("images", "masks"):
+        (root / kind / "video02").rename(root / kind / "Zoe\u0308")
+    text(root / "split.json", {"train": ["video01", "video03"], "val": ["Zo\u00eb"]})
+    assert read_catalogue(root).records[0].split == "val"
+
+
 def test_data_without_masks(root):
     shutil.rmtree(root / "masks")
     with pytest.raises(UserError, match="has no masks"):
