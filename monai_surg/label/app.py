@@ -8,14 +8,14 @@ from typing import Any
 from monailabel.interfaces.app import MONAILabelApp
 
 from monai_surg import __version__
-from monai_surg.data.images import read_image
 from monai_surg.errors import UserError
-from monai_surg.inference import Predictor, Run, load_predictor
+from monai_surg.inference import Run, load_predictor
 from monai_surg.label.answers import polygons, write_mask
 from monai_surg.label.datastore import Datastore
 from monai_surg.label.models import Models, model_key
 from monai_surg.label.next_frame import NextFrame
 from monai_surg.label.plan import Plan
+from monai_surg.label.proposals import Proposals
 from monai_surg.label.split import extend_split
 from monai_surg.label.strategy import DESCRIPTIONS, Strategy
 from monai_surg.label.studies import Studies
@@ -36,7 +36,7 @@ class LabellingApp(MONAILabelApp):
         self, studies: Studies, classes: Mapping[str, int], models: Models, plan: Plan, *, trust: bool = False
     ) -> None:
         self._studies, self._classes, self._models, self._plan, self._trust = studies, classes, models, plan, trust
-        self._predictor: Predictor | None = None
+        self._proposals: Proposals | None = None
         self._dice = 0.0
         self._starting = threading.Lock()
         self.trainings: list[Training] = []
@@ -48,10 +48,10 @@ class LabellingApp(MONAILabelApp):
             self.next_frame.use(None, "")
 
     def init_datastore(self) -> Datastore:
-        return Datastore(self._studies, self._classes, lambda: self._predictor.spec.classes if self._predictor else ())
+        return Datastore(self._studies, self._classes, lambda: self._proposals.classes if self._proposals else ())
 
     def info(self) -> dict[str, Any]:
-        name, predictor, running = self._plan.name, self._predictor, self.running()
+        name, proposals, running = self._plan.name, self._proposals, self.running()
         model = {"type": "segmentation", "dimension": 2, "description": "The best model so far", "config": {}}
         budget = {key: self._plan.settings.get(key, 0) for key in ("max_minutes", "max_steps")}
         budget["max_minutes"] = float(budget["max_minutes"] or (0 if budget["max_steps"] else _DEFAULT_MINUTES))
@@ -61,7 +61,7 @@ class LabellingApp(MONAILabelApp):
             "description": self.description,
             "version": self.version,
             "labels": self.labels,
-            "models": {name: model | {"labels": _numbered(predictor)}} if predictor else {},
+            "models": {name: model | {"labels": proposals.numbered}} if proposals else {},
             "trainers": {name: {"description": "Train on the saved labels", "config": budget | {"pretrained": True}}},
             "strategies": {strategy: {"description": DESCRIPTIONS[strategy]} for strategy in Strategy},
             "scoring": {},
@@ -71,23 +71,25 @@ class LabellingApp(MONAILabelApp):
 
     def infer(self, request: dict[str, Any], datastore: None = None) -> dict[str, Any]:
         """`request["image"]` is the id of a frame in the studies, or else an upload, as the route has made sure."""
-        predictor, image = self._predictor, request["image"]
-        assert predictor
+        proposals, image = self._proposals, request["image"]
+        assert proposals
         if frame := self._studies.frames.path(image):
-            return _answer(predictor, frame, request)
+            return _answer(proposals, frame, request)
         with uploaded(image, "The frame") as upload:
-            return _answer(predictor, upload, request)
+            return _answer(proposals, upload, request)
 
     def require_model(self, name: str, *, trained: bool = False) -> None:
         if name != self._plan.name:
             raise UserError(f"There is no model '{name}'. This server has '{self._plan.name}'.")
-        if trained and not self._predictor:
+        if trained and not self._proposals:
             raise UserError("There is no model yet. Save labels for two patients or more, and train.")
 
     def next_sample(self, request: dict[str, Any]) -> dict[str, str]:
         if request["strategy"] not in list(Strategy):
             raise UserError(f"There is no strategy '{request['strategy']}'. Choose from {', '.join(Strategy)}.")
         name = self.next_frame.take(Strategy(request["strategy"]))
+        if name and self._proposals:
+            self._proposals.expect(self._studies.frame(name))
         return {"id": name} if name else {}
 
     def running(self) -> Training | None:
@@ -117,17 +119,13 @@ class LabellingApp(MONAILabelApp):
     def _serve(self, run: Run) -> None:
         predictor = load_predictor(run.folder, device=self._plan.settings.get("device", "auto"), trust=self._trust)
         self._models.serve(run)
-        self._predictor, self._dice = predictor, run.training.get("scores", {}).get("dice", 0.0)
+        self._proposals, self._dice = Proposals(predictor), run.training.get("scores", {}).get("dice", 0.0)
         self.next_frame.use(predictor, model_key(run))
 
 
-def _numbered(predictor: Predictor) -> dict[str, int]:
-    return {name: value for value, name in enumerate(predictor.spec.classes, 1)}
-
-
-def _answer(predictor: Predictor, frame: Path, request: dict[str, Any]) -> dict[str, Any]:
-    mask = predictor(read_image(frame)).mask()
-    params: dict[str, Any] = {"label_names": _numbered(predictor)}
+def _answer(proposals: Proposals, frame: Path, request: dict[str, Any]) -> dict[str, Any]:
+    mask = proposals.mask(frame)
+    params: dict[str, Any] = {"label_names": proposals.numbered}
     if request.get("output") == "json":
-        return {"params": params | polygons(mask, predictor.spec.classes)}
+        return {"params": params | polygons(mask, proposals.classes)}
     return {"file": str(write_mask(mask, request.get("result_extension") or ".png", frame)), "params": params}

@@ -17,14 +17,15 @@ from monai_surg.errors import UserError, explain
 from monai_surg.label.app import Busy, LabellingApp
 from monai_surg.label.studies import FINAL, UnknownId
 
+_STATUSES = {UnknownId: 404, Busy: 429, OSError: 500}
 Params = Annotated[str, Form()]
 
 
 class TrainingRequest(BaseModel, extra="forbid"):
     """All that a client may set. A bundle's other ids can name files and code."""
 
-    max_minutes: float = Field(0, ge=0, allow_inf_nan=False)
-    max_steps: int = Field(0, ge=0)
+    max_minutes: float = Field(default=0, ge=0, allow_inf_nan=False)
+    max_steps: int = Field(default=0, ge=0)
     pretrained: bool = True
     client_id: Any = None
 
@@ -96,6 +97,6 @@ def _parse(params: str) -> dict[str, Any]:
 
 
 async def _refuse(_: Request, error: Exception) -> JSONResponse:
-    status = 500 if isinstance(error, OSError) else {UnknownId: 404, Busy: 429}.get(type(error), 400)
+    status = next((code for kind, code in _STATUSES.items() if isinstance(error, kind)), 400)
     malformed = f"params is not valid JSON ({error})." if isinstance(error, json.JSONDecodeError) else repr(error)
     return JSONResponse({"detail": explain(error) or malformed}, status)
