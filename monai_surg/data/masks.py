@@ -49,8 +49,9 @@ def read_labels(mask: Annotation, classes: Sequence[str], shape: tuple[int, int]
     if values.dtype == np.uint8:
         labels = cv2.LUT(values, np.array([label.get(value, _UNKNOWN) for value in range(256)], np.uint8))
     else:
-        found, runs, lengths = _runs(values)
-        table = np.array([label.get(value, _UNKNOWN) for value in found], np.uint8)
+        heads, lengths = _runs(values)
+        found, runs = np.unique(heads, return_inverse=True)
+        table = np.array([label.get(value, _UNKNOWN) for value in found.tolist()], np.uint8)
         labels = np.repeat(table[runs], lengths).reshape(values.shape)
     if (labels == _UNKNOWN).any():
         require_known_values(mask, count_values(values))
@@ -59,17 +60,18 @@ def read_labels(mask: Annotation, classes: Sequence[str], shape: tuple[int, int]
 
 def count_values(values: np.ndarray) -> dict[int, int]:
     """Return the number of pixels of each value."""
-    found, runs, lengths = _runs(values)
-    return dict(zip(found, np.bincount(runs, lengths).astype(int).tolist(), strict=True))
+    heads, lengths = _runs(values)
+    found, places = (np.arange(256), heads) if heads.dtype == np.uint8 else np.unique(heads, return_inverse=True)
+    counts = np.bincount(places, lengths).astype(int)
+    present = np.flatnonzero(counts)
+    return dict(zip(found[present].tolist(), counts[present].tolist(), strict=True))
 
 
-def _runs(values: np.ndarray) -> tuple[list[int], np.ndarray, np.ndarray]:
-    """Return the distinct values, and which of them each run of equal pixels has and its length. Masks have few."""
+def _runs(values: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+    """Return the value and the length of each run of equal pixels. A mask has few."""
     flat = values.ravel()
     edges = np.concatenate([[0], np.flatnonzero(flat[1:] != flat[:-1]) + 1, [flat.size]])
-    heads = flat[edges[:-1]]
-    found = np.flatnonzero(np.bincount(heads)) if flat.dtype == np.uint8 else np.unique(heads)
-    return found.tolist(), found.searchsorted(heads), np.diff(edges)
+    return flat[edges[:-1]], np.diff(edges)
 
 
 def require_same_shape(mask: Annotation, found: Sequence[int], frame: Sequence[int]) -> None:
