@@ -6,6 +6,7 @@ cd "$(dirname "$0")/.."
 
 scripts/setup.sh dev
 export PATH="$PWD/.venv/bin:$PATH"
+python -c "import importlib.metadata as m; m.version('monailabel')" 2> /dev/null || monai-surg label-install
 ruff check .
 ruff format --check .
 lint-imports

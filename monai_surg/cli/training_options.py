@@ -16,6 +16,7 @@ Paper = Annotated[
 ]
 Classes = Annotated[str | None, typer.Option(help="Class names, with commas between them.")]
 Unlabelled = Annotated[Path | None, typer.Option(help="A folder of videos or frames without masks.")]
+Exclude = Annotated[Path | None, typer.Option(metavar="CSV", help="Times in those videos to keep out of training.")]
 LabelledFraction = Annotated[float | None, typer.Option(help="Use this share of each patient's masks.")]
 Minutes = Annotated[float | None, typer.Option(help="A budget for the whole run, scoring included.")]
 Steps = Annotated[int | None, typer.Option(help="A budget in optimiser steps.")]

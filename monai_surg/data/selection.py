@@ -75,7 +75,7 @@ def select_data(
     val_patients: Sequence[str] | None = None,
     test_patients: Sequence[str] | None = None,
     unlabelled_rate: float = 1.0,
-    intervals: str | Path | None = None,
+    exclude: str | Path | None = None,
     seed: int = 0,
     split_seed: int = 0,
     options: Mapping[str, Any] | None = None,
@@ -90,7 +90,7 @@ def select_data(
         val_patients: in place of the data's own validation patients, who are then trained on.
         test_patients: kept out of training, validation and the pool, besides the data's own.
         unlabelled_rate: frames a second taken from unlabelled video.
-        intervals: a CSV of the times in the videos that are kept out of the pool.
+        exclude: a CSV of the times in the videos that are kept out of the pool.
         options: passed to `read_catalogue`.
     """
     catalogue = read_catalogue(dataset_dir, classes=classes, **(options or {}))
@@ -110,8 +110,8 @@ def select_data(
     taken = set() if fixed_pool else {record.name for record in labelled}
     pool = [replace(r, mask=None) for r in catalogue.records if r.patient not in unused and r.name not in taken]
     pool += without_patients(raw, dropped)
-    if intervals:
-        pool = _outside(pool, Path(intervals))
+    if exclude:
+        pool = _outside(pool, Path(exclude))
     validation, test = ([record for record in annotated if record.split == split] for split in ("val", "test"))
     where = dataset_dir if isinstance(dataset_dir, str | Path) else ", ".join(map(str, dataset_dir))
     if not labelled or not validation:

@@ -5,8 +5,10 @@ import time
 from collections.abc import Callable
 
 from monai_surg import ranks
+from monai_surg.errors import UserError
 
 _CACHING_SHARE = 0.2
+_LEAST_TRAINING_SHARE = 0.05
 
 
 class Budget:
@@ -44,6 +46,15 @@ class Budget:
     def part(self, share: float) -> float:
         """A share of the whole budget in seconds, which is infinite for a budget in steps."""
         return share * self.seconds
+
+    def require_time_to_train(self) -> None:
+        """Refuse a budget that is nearly all gone before the first step."""
+        fixed = ranks.largest(self.spent + self.reserve)
+        if fixed > self.part(1 - _LEAST_TRAINING_SHARE):
+            raise UserError(
+                f"Starting, caching and scoring take about {fixed:.0f} seconds, which leaves next to none of the "
+                "budget for training. Raise max_minutes, or give a budget in steps."
+            )
 
     def caching_deadline(self) -> float:
         """When caching that starts now has to stop."""

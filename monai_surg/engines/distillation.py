@@ -6,7 +6,6 @@ from pathlib import Path
 
 import torch
 
-from monai_surg.data.pseudonyms import pseudonyms
 from monai_surg.data.selection import Selection
 from monai_surg.data.targets import Heatmap, OneHot, Target
 from monai_surg.errors import UserError
@@ -20,9 +19,9 @@ class TeacherRun:
     def __init__(self, folder: Path | None, device: torch.device) -> None:
         if folder is None:
             raise UserError("Distillation needs a teacher. Set teacher_run to a trained run.")
-        self.run = open_run(folder)
-        self.spec = self.run.spec
-        self.network = self.run.network(device=str(device))
+        run = open_run(folder)
+        self.spec = run.spec
+        self.network = run.network(device=str(device))
 
     @property
     def classes(self) -> Sequence[str]:
@@ -33,13 +32,6 @@ class TeacherRun:
         """True labels in the form of the teacher's output."""
         return Heatmap(data.classes, "hard") if len(self.spec.classes) < len(data.classes) else OneHot(data.classes)
 
-    def student_spec(self, data: Selection, size: Sequence[int], flip: bool) -> ModelSpec:
-        """The teacher's spec at another size. A student knows its teacher's patients, so none of them may score it."""
-        names = pseudonyms(record.patient for record in (*data.validation, *data.test))
-        seen = [name for name, pseudonym in names.items() if pseudonym in self.run.training["patients"]["train"]]
-        if seen:
-            raise UserError(
-                f"{self.run.folder} was trained on {', '.join(seen)}, who would score the student. "
-                "Set val_patients to the teacher's own validation patients."
-            )
+    def student_spec(self, size: Sequence[int], flip: bool) -> ModelSpec:
+        """The teacher's spec at another size."""
         return replace(self.spec, size=(size[0], size[1]), flip=flip)

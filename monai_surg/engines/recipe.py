@@ -20,6 +20,9 @@ _ENCODER = "vit_small_patch14_dinov2.lvd142m"
 _THIN = 0.02  # of a frame: a class that usually covers less needs a finer input
 _FEWEST_STEPS = 50
 _PYRAMID_STRIDE = 32
+_RARITY = (
+    0.35  # the power of a class's rarity that weights it. At 0 an artery is never learnt, and at 0.5 drawn too wide
+)
 
 
 class Recipe:
@@ -69,7 +72,7 @@ class Recipe:
         self.frozen = frozen if frozen is not None else 0.5 if pretrained and not cuda else 0.0
         self.encoder_rate = encoder_rate or (2e-3 if not pretrained else 1e-4 if patch else 5e-4)
         shares = areas.mean(0)
-        self.class_weights = (np.array([max(1 - shares.sum(), shares.min()), *shares]) ** -0.5).round(3).tolist()
+        self.class_weights = (np.array([max(1 - shares.sum(), shares.min()), *shares]) ** -_RARITY).round(3).tolist()
 
         self.max_minutes = max_minutes or (None if max_steps else 20 if thin else 10)
         if not (max_steps or max_minutes):

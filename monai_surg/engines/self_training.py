@@ -11,15 +11,24 @@ class SelfTrainingSchedule:
     A large pool would leave the true labels no time, so pretraining is never longer than fine-tuning.
     """
 
-    def __init__(self, data: Selection, *, batch_size: int, epochs: float = 50, pretraining_epochs: float = 10) -> None:
-        self.labelled_steps = math.ceil(epochs * len(data.labelled) / batch_size)
+    def __init__(
+        self,
+        data: Selection,
+        *,
+        batch_size: int,
+        teacher_epochs: float = 50,
+        pretraining_epochs: float = 10,
+        fine_tuning_epochs: float = 50,
+    ) -> None:
+        self.teacher_steps = math.ceil(teacher_epochs * len(data.labelled) / batch_size)
+        self.fine_tuning_steps = math.ceil(fine_tuning_epochs * len(data.labelled) / batch_size)
         wanted = math.ceil(pretraining_epochs * len(data.unlabelled) / batch_size)
-        self.pretraining_steps = max(min(wanted, self.labelled_steps), 1)
+        self.pretraining_steps = max(min(wanted, self.fine_tuning_steps), 1)
 
     @property
     def handover(self) -> float:
         """Where in the student's schedule pretraining gives way to fine-tuning."""
-        return self.pretraining_steps / (self.pretraining_steps + self.labelled_steps)
+        return self.pretraining_steps / (self.pretraining_steps + self.fine_tuning_steps)
 
     def total(self, method: str) -> int:
-        return self.labelled_steps if method == "supervised" else 2 * self.labelled_steps + self.pretraining_steps
+        return self.teacher_steps + (0 if method == "supervised" else self.pretraining_steps + self.fine_tuning_steps)

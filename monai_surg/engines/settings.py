@@ -10,7 +10,7 @@ from typing import Any
 
 from monai_surg.errors import UserError, suggest
 
-PATHS = ("dataset_dir", "unlabelled_dir", "output_dir", "cache_dir", "init", "teacher_run", "intervals")
+PATHS = ("dataset_dir", "unlabelled_dir", "output_dir", "cache_dir", "init", "teacher_run", "exclude")
 NAMES = ("classes", "val_patients", "test_patients")
 _SWITCHES = ("resume", "fixed_pool", "select_checkpoint", "fill_holes", "flip")
 _MONAI_IDS = ("_meta_", "imports", "initialize", "finalize", "is_not_rank0")

@@ -7,7 +7,9 @@ import torch
 from torch import nn
 
 from monai_surg.data.catalogue import class_key
+from monai_surg.data.selection import Selection
 from monai_surg.errors import UserError
+from monai_surg.inference.exposure import roles_in
 from monai_surg.inference.run import open_run
 
 
@@ -33,6 +35,20 @@ def prepare_network(
 
         load_encoder(network.get_submodule("encoder"), read_weights(weights), weights)
     return network.to(device, memory_format=torch.channels_last)  # type: ignore[call-overload]
+
+
+def inherited_patients(folders: Sequence[Path | None], data: Selection) -> list[str]:
+    """The pseudonyms of the patients that earlier runs trained on. None may score a run that learns from those."""
+    inherited = []
+    for run in map(open_run, filter(None, folders)):
+        roles = roles_in(run, (*data.validation, *data.test))
+        if seen := sorted(patient for patient, role in roles.items() if role == "train"):
+            raise UserError(
+                f"{run.folder} was trained on {', '.join(seen)}, who would score the new model. Set val_patients to "
+                "patients that it has not seen or, if these are other people of the same names, rename them."
+            )
+        inherited += run.training.get("patients", {}).get("train", [])
+    return inherited
 
 
 def _continue_from(network: nn.Module, folder: Path, classes: Sequence[str]) -> None:

@@ -31,7 +31,7 @@ def test_held_out_patients_and_listed_intervals_stay_out_of_the_pool(dataset, tm
         unlabelled_dir=tmp_path / "raw",
         val_patients=["patient01"],
         test_patients=["patient02"],
-        intervals=tmp_path / "outside.csv",
+        exclude=tmp_path / "outside.csv",
     )
     assert {r.patient for r in data.labelled + data.unlabelled} == {"patient00", "patient03", "patient04", "patient011"}
     assert [record.frame for record in data.unlabelled if record.patient == "patient011"] == [0, 3, 4]

@@ -59,6 +59,7 @@ def test_a_student_is_a_run_like_any_other_and_is_not_scored_on_its_teachers_pat
     student = train(**tiny("surgical_anatomy", dataset, tmp_path / "student", **settings, max_steps=60))
     assert student.training["scores"]["liver/dice"] > 0.7
     assert load_predictor(student.folder, runtime="torch").spec.classes == ("liver",)
+    assert set(trained_run.training["patients"]["train"]) <= set(student.training["patients"]["train"])
     everyone = [f"patient0{number}" for number in range(4)]
     with pytest.raises(UserError, match="was trained on patient"):
         train(**tiny("surgical_anatomy", dataset, tmp_path / "leak", **settings, val_patients=everyone))
@@ -87,7 +88,7 @@ def test_a_bad_setting_is_named_before_any_data_is_read(bundle, settings, messag
         ({"dataset_dir": "$nowhere"}, r"\$nowhere does not exist"),
         ({"classes": "livr"}, "Did you mean 'liver'"),
         ({"method": "mean-teacher"}, "Did you mean 'mean_teacher'"),
-        ({"max_steps": None, "max_minutes": 0.01}, "leaves none of the budget"),
+        ({"max_steps": None, "max_minutes": 0.01}, "next to none of the budget"),
     ],
 )
 def test_bad_input_leaves_nothing_behind(dataset, tmp_path, settings, message):

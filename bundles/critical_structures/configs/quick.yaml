@@ -4,7 +4,8 @@ backbone: resnet18
 output_stride: 16
 weights: timm/resnet18.a1_in1k
 batch_size: 4
-learning_rate: 5.0e-4
-epochs: 12
+learning_rate: 1.0e-3
+teacher_epochs: 12
+fine_tuning_epochs: 12
 pretraining_epochs: 1
 val_interval: 0.125

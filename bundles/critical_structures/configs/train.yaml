@@ -8,7 +8,7 @@ method: self_training     # or supervised
 labels: relaxed           # or hard, or dilated
 unlabelled_dir: null      # videos or frames without masks
 unlabelled_rate: 1.0      # frames a second taken from them
-intervals: null           # a CSV of the times in those videos to keep out
+exclude: null             # a CSV of the times in those videos to keep out
 labelled_fraction: 1.0
 unlabelled_fraction: 1.0
 patient_fraction: 1.0
@@ -45,8 +45,9 @@ output_stride: 8
 weights: timm/resnet101.tv_in1k  # a hub name, a file, or none
 batch_size: 8
 learning_rate: 1.0e-4
-epochs: 50                # on true labels. With no budget given, the epochs are the budget; with one, they divide it
+teacher_epochs: 50        # with no budget given, the epochs are the budget; with one, they divide it
 pretraining_epochs: 10    # on pseudo-labels
+fine_tuning_epochs: 50
 val_interval: 0.02        # of a stage
 select_checkpoint: true   # keep the weights with the lowest validation loss
 
@@ -67,7 +68,7 @@ data:
   dataset_dir: "@dataset_dir"
   unlabelled_dir: "@unlabelled_dir"
   unlabelled_rate: "@unlabelled_rate"
-  intervals: "@intervals"
+  exclude: "@exclude"
   classes: "@classes"
   labelled_fraction: "@labelled_fraction"
   unlabelled_fraction: "@unlabelled_fraction"
@@ -88,7 +89,8 @@ schedule:
   _target_: monai_surg.engines.SelfTrainingSchedule
   data: "@data"
   batch_size: "@batch_size"
-  epochs: "@epochs"
+  teacher_epochs: "@teacher_epochs"
+  fine_tuning_epochs: "@fine_tuning_epochs"
   pretraining_epochs: "@pretraining_epochs"
 budget:
   _target_: monai_surg.engines.Budget
@@ -141,7 +143,7 @@ train:
   trainer:
     _target_: monai_surg.engines.StepTrainer
     name: teacher
-    share: "$@schedule.labelled_steps"
+    share: "$@schedule.teacher_steps"
     device: "@torch_device"
     network: "@network"
     optimizer: "@optimizer"
@@ -188,7 +190,7 @@ student:
   fine_tuning:
     _target_: monai_surg.engines.StepTrainer
     name: fine_tuning
-    share: "$@schedule.labelled_steps"
+    share: "$@schedule.fine_tuning_steps"
     device: "@torch_device"
     network: "@student#network"
     optimizer: "@student#optimizer"
@@ -227,6 +229,7 @@ run:
     validator: "@validate#evaluator"
     budget: "@budget"
     output: "@output"
+    learns_from: ["@init"]
     precision: "@precision"
     selected_on_validation: "@select_checkpoint"
 training: "@run"

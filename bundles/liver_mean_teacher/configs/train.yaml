@@ -7,7 +7,7 @@ classes: [liver]
 method: mean_teacher      # an entry of `methods`, below
 unlabelled_dir: null      # videos or frames without masks
 unlabelled_rate: 1.0      # frames a second taken from them
-intervals: null           # a CSV of the times in those videos to keep out
+exclude: null             # a CSV of the times in those videos to keep out
 labelled_fraction: 1.0
 unlabelled_fraction: 1.0
 patient_fraction: 1.0
@@ -38,6 +38,8 @@ height: 128
 width: null               # by default the frames' aspect ratio is kept
 widths: [32, 64, 128, 256, 512]
 batch_size: 32
+unlabelled_share: 0.5     # of a batch
+balance: 0                # 0 draws frames equally often, 1 patients
 learning_rate: 1.0e-4
 default_steps: 10000
 consistency_weight: 0.1
@@ -63,7 +65,7 @@ data:
   dataset_dir: "@dataset_dir"
   unlabelled_dir: "@unlabelled_dir"
   unlabelled_rate: "@unlabelled_rate"
-  intervals: "@intervals"
+  exclude: "@exclude"
   classes: "@classes"
   labelled_fraction: "@labelled_fraction"
   unlabelled_fraction: "@unlabelled_fraction"
@@ -109,7 +111,7 @@ noise: {_target_: monai_surg.transforms.RandAffineNoised, degrees: 10, scale: [0
 
 methods:
   mean_teacher:
-    unlabelled_share: 0.5
+    unlabelled_share: "@unlabelled_share"
     ship: teacher
     objective:
       _target_: monai_surg.engines.MeanTeacher
@@ -146,6 +148,7 @@ train:
     unlabelled: "@unlabelled"
     batch_size: "@batch_size"
     unlabelled_share: "$@chosen['unlabelled_share']"
+    balance: "@balance"
     seed: "@seed"
   inferer: {_target_: SimpleInferer}
   handlers:
@@ -186,6 +189,7 @@ run:
     stages: ["@train#trainer"]
     validator: "@validate#evaluator"
     output: "@output"
+    learns_from: ["@init"]
     ship: "$@chosen['ship']"
     score_all: true
     precision: "@precision"

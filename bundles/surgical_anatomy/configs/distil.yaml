@@ -9,7 +9,7 @@ fixed_pool: true  # the teacher labels the labelled frames too
 classes: "$@source.classes"
 
 source: {_target_: monai_surg.engines.TeacherRun, folder: "@teacher_run", device: "@torch_device"}
-spec: "$@source.student_spec(@data, @size, @flip)"
+spec: "$@source.student_spec(@size, @flip)"
 target: "$@source.target(@data)"
 pseudo_labelled:
   _target_: monai_surg.data.PseudoLabelledFrames
@@ -18,6 +18,7 @@ pseudo_labelled:
 methods#distillation:
   unlabelled: "@pseudo_labelled"
   objective: "@methods#supervised#objective"
+run#0#learns_from: ["@init", "@teacher_run"]
 train#dataloader#unlabelled_share: 2.0
 +train#handlers:
   - _target_: monai_surg.handlers.PseudoLabeller

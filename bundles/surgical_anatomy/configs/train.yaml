@@ -7,7 +7,7 @@ classes: null             # by default all that the training masks show
 method: consistency       # or supervised
 unlabelled_dir: null      # videos or frames without masks
 unlabelled_rate: 1.0      # frames a second taken from them
-intervals: null           # a CSV of the times in those videos to keep out
+exclude: null             # a CSV of the times in those videos to keep out
 labelled_fraction: 1.0
 unlabelled_fraction: 1.0
 patient_fraction: 1.0
@@ -46,7 +46,7 @@ encoder_rate: null
 learning_rate: 2.0e-3     # the decoder's
 decoder_width: 48
 balance: 0.5              # 0 draws frames equally often, 1 patients
-light: 1.0                # the strength of the changes of light and colour
+light: 1.5                # the strength of the changes of light and colour
 cutmix: 0.5
 confidence: 0.9
 passes: 15                # over the labelled frames, before unlabelled ones are used
@@ -72,7 +72,7 @@ data:
   dataset_dir: "@dataset_dir"
   unlabelled_dir: "@unlabelled_dir"
   unlabelled_rate: "@unlabelled_rate"
-  intervals: "@intervals"
+  exclude: "@exclude"
   classes: "@classes"
   labelled_fraction: "@labelled_fraction"
   unlabelled_fraction: "@unlabelled_fraction"
@@ -218,6 +218,7 @@ run:
     validator: "@validate#evaluator"
     budget: "@budget"
     output: "@output"
+    learns_from: ["@init"]
     ship: teacher
     precision: "@precision"
 training: "@run"
