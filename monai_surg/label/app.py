@@ -10,6 +10,7 @@ from monailabel.interfaces.app import MONAILabelApp
 from monai_surg import __version__
 from monai_surg.errors import UserError
 from monai_surg.inference import Run, load_predictor
+from monai_surg.inference.exposure import roles_in
 from monai_surg.label.answers import polygons, write_mask
 from monai_surg.label.datastore import Datastore
 from monai_surg.label.models import Models, model_key
@@ -101,7 +102,8 @@ class LabellingApp(MONAILabelApp):
             if self.running():
                 raise Busy("A training is already running. Wait for it, or stop it.")
             served = self._models.served
-            extend_split(self._studies, served.training.get("patients", {}).get("train", ()) if served else ())
+            roles = roles_in(served, self._studies.records()) if served else {}
+            extend_split(self._studies, [patient for patient, role in roles.items() if role == "train"])
             settings = self._plan.settings_for(self._classes, served, fine_tune=pretrained)
             if not (max_minutes or max_steps):
                 max_minutes, max_steps = settings.get("max_minutes") or _DEFAULT_MINUTES, settings.get("max_steps", 0)

@@ -34,5 +34,5 @@ def settle_classes(studies: Studies, wanted: Sequence[str] = (), default: Sequen
         raise UserError(f"--classes {','.join(names)} names a class twice. Give each once.")
     require_few_classes(path, len(names))
     classes = {name: value for value, name in enumerate(names, 1)}
-    write_json(path, {BACKGROUND: 0, **classes})
+    write_json(path, {BACKGROUND: 0, **classes, "ignore": IGNORE})
     return classes

@@ -7,7 +7,6 @@ from dataclasses import replace
 from monai_surg.data.catalogue import Record
 from monai_surg.data.layouts.people import read_split_file
 from monai_surg.data.patients import patient_key
-from monai_surg.data.pseudonyms import pseudonyms
 from monai_surg.data.splits import shuffled
 from monai_surg.errors import UserError
 from monai_surg.files import write_json
@@ -26,22 +25,23 @@ def extend_split(studies: Studies, trained_on: Collection[str] = ()) -> None:
     """Place the patients who have no side yet, so that a fifth of all validate and both sides have labels.
 
     Args:
-        trained_on: the pseudonyms of patients whom the served model has seen. They validate only if no others can.
+        trained_on: the patients whom the served model has learnt from. They cannot validate it or its successors.
     """
     placed, records, labels = _placed(studies), studies.records(), studies.labels().names()
     names = {patient_key(record.patient): record.patient for record in records}
     labelled = Counter(patient_key(record.patient) for record in records if record.name in labels)
-    seen = {patient_key(name) for name, pseudonym in pseudonyms(names.values()).items() if pseudonym in trained_on}
+    seen = set(map(patient_key, trained_on))
     new = sorted(shuffled(names.keys() - placed.keys(), 0), key=lambda key: (key in seen, labelled[key]))
     sides = {key: side for key, (_, side) in placed.items()}
 
-    for side, order in (("val", new), ("train", new[::-1])):
+    for side, order in (("val", [key for key in new if key not in seen]), ("train", new[::-1])):
         if side not in map(sides.get, labelled):
             if first := next((key for key in order if labelled[key] and key not in sides), None):
                 sides[first] = side
                 continue
             waiting = [name for name, own in placed.values() if own == side]
-            whose = f"a '{side}' patient, such as {waiting[0]}" if waiting else "at least two patients"
+            whose = "a patient who is new to the served model" if seen and side == "val" else "at least two patients"
+            whose = f"a '{side}' patient, such as {waiting[0]}" if waiting else whose
             raise UserError(f"A model is scored on a patient whom it has not seen. First save a label for {whose}.")
     wanted = round(_VALIDATION_SHARE * (len(placed) + len(new)))
     for key in new:

@@ -60,7 +60,7 @@ def train(monkeypatch, capsys, worker_says):
 
 
 def start(folder, make_studies, plan, classes, values, run=None):
-    studies, truth = make_studies(folder, patients=3, frames=2)
+    studies, truth = make_studies(folder, patients=3, frames=2, seconds=0.4)  # no copies of what trained_run saw
     for name in list(truth)[::2]:
         studies.save_label(name, np.choose(truth[name], values).astype(np.uint8))
     return LabellingApp(studies, settle_classes(studies, classes), Models(studies.folder, run), plan), studies

@@ -8,7 +8,6 @@ from PIL import Image
 
 from monai_surg.data import read_catalogue
 from monai_surg.data.masks import read_labels
-from monai_surg.data.pseudonyms import pseudonyms
 from monai_surg.errors import UserError
 from monai_surg.label.classes import settle_classes
 from monai_surg.label.split import extend_split, placed_records
@@ -104,7 +103,9 @@ def test_the_split_stays_put_as_labels_and_patients_arrive(tmp_path, make_studie
 def test_validation_goes_to_a_patient_whom_the_given_run_has_not_seen(tmp_path, make_studies, unseen):
     studies, truth = make_studies(tmp_path, patients=3, frames=1)
     label(studies, truth, 0, 1, 2)
-    extend_split(studies, pseudonyms(f"Quenby{p}" for p in range(3) if p != unseen).values())
+    with pytest.raises(UserError, match="new to the served model"):
+        extend_split(studies, ["Quenby0", "Quenby1", "Quenby2"])
+    extend_split(studies, [f"Quenby{p}" for p in range(3) if p != unseen])
     assert json.loads((tmp_path / "split.json").read_text())["val"] == [f"Quenby{unseen}"]
 
 
