@@ -13,7 +13,7 @@ from ignite.engine import Events
 from monai_surg import ranks
 from monai_surg.engines.budget import Budget
 from monai_surg.engines.trainer import StepTrainer
-from monai_surg.errors import UserError
+from monai_surg.errors import UserError, explain
 from monai_surg.files import save_tensors
 from monai_surg.handlers.report import not_finite
 from monai_surg.progress import say
@@ -76,6 +76,11 @@ class Checkpoints:
         earlier = {number: signal.signal(number, self._on_signal) for number in numbers}
         try:
             yield
+        except OSError as error:
+            if not self._signalled:
+                raise
+            say(f"The last steps could not be saved. {explain(error)}")
+            raise KeyboardInterrupt from error  # a study goes on after a failure, but must not after a signal
         finally:
             for number, handler in earlier.items():
                 signal.signal(number, handler)

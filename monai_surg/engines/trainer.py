@@ -73,6 +73,7 @@ class StepTrainer(Trainer):
         self._stateful = [handler for handler in train_handlers if hasattr(handler, "state_dict")]
         super().__init__(device, max_epochs, (), epoch_length=2**62, handlers=train_handlers, decollate=False)
         self.state.progress = 0.0
+        self.logger.disabled = True  # it would repeat every error that is raised anyway
 
     def run(self) -> None:  # type: ignore[override]
         self._student = DistributedDataParallel(self.network) if ranks.count() > 1 else self.network

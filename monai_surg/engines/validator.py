@@ -24,7 +24,7 @@ from monai_surg.progress import say
 
 _PROBE_FRAMES = 8
 _MOST_OF_A_BUDGET = 0.25
-_SAVING_SECONDS = 6
+_SAVING_SECONDS = 10  # writing the bundle, the last delivery to MLflow, and Python's exit
 
 
 class Validator(Evaluator):

@@ -7,11 +7,13 @@ from torch import Tensor, nn
 
 
 class TotalLoss(nn.Module):
-    """The sum of `losses`, each given the same logits and target."""
+    """The weighted sum of `losses`, each given the same logits and target. One of weight 0 is not computed."""
 
-    def __init__(self, losses: Sequence[nn.Module]) -> None:
+    def __init__(self, losses: Sequence[nn.Module], weights: Sequence[float] | None = None) -> None:
         super().__init__()
         self.losses = nn.ModuleList(losses)
+        self.weights = weights or [1] * len(losses)
 
     def forward(self, logits: Tensor, target: Tensor) -> Tensor:
-        return torch.stack([loss(logits, target) for loss in self.losses]).sum()
+        terms = zip(self.weights, self.losses, strict=True)
+        return torch.stack([weight * loss(logits, target) for weight, loss in terms if weight]).sum()

@@ -12,6 +12,7 @@ from monai_surg.errors import UserError, suggest
 from monai_surg.networks.normalise import Normalise
 
 _DETAIL_WIDTH = 32
+_BACKGROUND_LOGIT = 2.5  # most pixels are background, which a short run should not spend its steps on learning
 
 
 def patch_size(encoder: str) -> int | None:
@@ -91,6 +92,7 @@ class EncoderDecoder(nn.Module):
         channels = [levels[index]["num_chs"] for index in self.indices]
         self.decoder = (_PatchDecoder if patched else _PyramidDecoder)(channels, width)
         self.head = nn.Conv2d(self.decoder.out_channels, out_channels, 1)
+        nn.init.constant_(self.head.get_parameter("bias")[:1], _BACKGROUND_LOGIT)
 
     def forward(self, image: Tensor) -> Tensor:
         image = self.normalise(image)

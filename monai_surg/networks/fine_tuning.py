@@ -25,14 +25,14 @@ def freeze_early_layers(network: EncoderDecoder, share: float) -> EncoderDecoder
     return network
 
 
-def parameter_groups(
-    network: EncoderDecoder, *, encoder_rate: float, first_layer: float = 0.15
-) -> list[dict[str, Any]]:
+def parameter_groups(network: nn.Module, *, encoder_rate: float, first_layer: float = 0.15) -> list[dict[str, Any]]:
     """Optimiser groups: the decoder at the optimiser's own rate, and the encoder at `encoder_rate`.
 
     In a transformer the rate falls geometrically towards the input, where it is `first_layer` times as large.
     """
-    depths = _depths(network) if network.patched else dict.fromkeys(network.encoder.parameters(), 1.0)
+    depths = dict.fromkeys(network.get_submodule("encoder").parameters(), 1.0)
+    if isinstance(network, EncoderDecoder) and network.patched:
+        depths = _depths(network)
     groups = defaultdict(list)
     for parameter, depth in depths.items():
         if parameter.requires_grad:

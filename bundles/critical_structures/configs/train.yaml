@@ -43,8 +43,10 @@ width: null               # by default the frames' aspect ratio is kept
 backbone: resnet101
 output_stride: 8
 weights: timm/resnet101.tv_in1k  # a hub name, a file, or none
+dice_weight: 0            # the paper has cross-entropy alone
 batch_size: 8
 learning_rate: 1.0e-4
+encoder_rate: "@learning_rate"
 teacher_epochs: 50        # with no budget given, the epochs are the budget; with one, they divide it
 pretraining_epochs: 10    # on pseudo-labels
 fine_tuning_epochs: 50
@@ -110,8 +112,17 @@ network:
   weights: "@weights"
   init: "@init"
   classes: "$@spec.classes"
-optimizer: {_target_: torch.optim.Adam, params: "$@network.parameters()", lr: "@learning_rate", fused: true}
-loss: {_target_: monai_surg.losses.SoftCrossEntropyLoss}
+optimizer:
+  _target_: torch.optim.Adam
+  params: {_target_: monai_surg.networks.parameter_groups, network: "@network", encoder_rate: "@encoder_rate"}
+  lr: "@learning_rate"
+  fused: true
+loss:
+  _target_: monai_surg.losses.TotalLoss
+  losses:
+    - {_target_: monai_surg.losses.SoftCrossEntropyLoss}
+    - {_target_: monai_surg.losses.SoftDiceLoss, include_background: false, soft_label: true, batch: true, smooth: 1.0}
+  weights: [1, "@dice_weight"]
 objective:
   _target_: monai_surg.engines.Supervised
   loss: "@loss"
@@ -163,7 +174,11 @@ student:
     weights: "@weights"
     init: "@init"
     classes: "$@spec.classes"
-  optimizer: {_target_: torch.optim.Adam, params: "$@student#network.parameters()", lr: "@learning_rate", fused: true}
+  optimizer:
+    _target_: torch.optim.Adam
+    params: {_target_: monai_surg.networks.parameter_groups, network: "@student#network", encoder_rate: "@encoder_rate"}
+    lr: "@learning_rate"
+    fused: true
   pseudo_labelled:
     _target_: monai_surg.data.PseudoLabelledFrames
     frames: "@unlabelled"
