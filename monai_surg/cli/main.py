@@ -4,8 +4,8 @@ import sys
 
 import typer
 
-from monai_surg.cli.check import check
 from monai_surg.cli import study
+from monai_surg.cli.check import check
 from monai_surg.cli.compare import compare
 from monai_surg.cli.demo import demo
 from monai_surg.cli.evaluate import evaluate

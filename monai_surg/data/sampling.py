@@ -11,7 +11,7 @@ from torch.utils.data import DataLoader, Dataset
 
 from monai_surg import ranks
 from monai_surg.data.catalogue import Record
-from monai_surg.errors import UserError
+from monai_surg.progress import say
 
 _LOADER_PROCESSES = 4
 
@@ -68,12 +68,10 @@ class StepBatches(Dataset):
     ) -> None:
         extra = round(batch_size * unlabelled_share) if unlabelled and unlabelled.data else 0
         own = batch_size if on_top else max(batch_size - extra, 1)
+        if own % ranks.count() or extra % ranks.count():
+            own, extra = (count + -count % ranks.count() for count in (own, extra))
+            say(f"So that it divides among the processes, a batch is {own} labelled and {extra} unlabelled frames.")
         self.sources = [(labelled, own), *([(unlabelled, extra)] if unlabelled and extra else [])]
-        if any(count % ranks.count() for _, count in self.sources):
-            raise UserError(
-                f"A batch of {own} labelled and {extra} unlabelled frames cannot be divided among "
-                f"{ranks.count()} processes. Set batch_size to a multiple of {2 * ranks.count()}."
-            )
         self.balance = balance
         self.seed = seed
         self._orders: list[Order] = []

@@ -1,4 +1,6 @@
 from .evaluation import evaluate as evaluate
+from .export import export_run as export_run
+from .live import LivePredictor as LivePredictor
 from .overlay import draw_overlay as draw_overlay
 from .predict_files import predict as predict
 from .predictor import Prediction as Prediction
@@ -9,7 +11,5 @@ from .run import open_run as open_run
 from .scores import Scores as Scores
 from .settings import PredictSettings as PredictSettings
 from .settings import Style as Style
-from .spec import ModelSpec as ModelSpec
-from .export import export_run as export_run
-from .live import LivePredictor as LivePredictor
 from .smoothing import TemporalSmoother as TemporalSmoother
+from .spec import ModelSpec as ModelSpec

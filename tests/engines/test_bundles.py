@@ -21,7 +21,7 @@ def test_a_run_learns_and_is_in_mlflow(trained_run):
     assert trained_run.training["scores"]["liver/dice"] > 0.8
     assert metrics["val/liver/dice"] == metrics["teacher/liver/dice"] != metrics["student/liver/dice"]
     assert {"train/loss", "train/supervised", "train/consistency", "val/liver/hd95"} <= metrics.keys()
-    assert (params["method"], params["learning_rate"], params["noise.degrees"]) == ("mean_teacher", "0.01", "10")
+    assert (params["method"], params["learning_rate"], params["noise.degrees"]) == ("mean_teacher", "0.01", "15")
     assert params["data.fingerprint"] == trained_run.training["fingerprint"]
     assert logged.info.status == "FINISHED"
 

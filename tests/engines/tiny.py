@@ -3,7 +3,7 @@
 import torch
 
 TINY = {
-    "liver_mean_teacher": {"widths": [4, 8, 8], "height": 32, "batch_size": 4},
+    "liver_mean_teacher": {"widths": [4, 8, 8], "height": 32, "batch_size": 4, "unlabelled_share": 0.5},
     "critical_structures": {"weights": "none", "height": 64, "width": 64, "batch_size": 2},
     "surgical_anatomy": {"encoder": "test_vit", "weights": "none", "height": 32, "passes": 0, "confidence": 0.3},
 }
