@@ -61,7 +61,7 @@ def resize(pixels: np.ndarray, size: tuple[int, int]) -> np.ndarray:
     """Resize (C, H, W) linearly, with the antialiasing of Pillow and of ONNX's Resize."""
     import torch
 
-    interleaved = torch.from_numpy(np.require(pixels.transpose(1, 2, 0), requirements="CW"))
+    interleaved = torch.from_numpy(np.require(pixels.transpose(1, 2, 0), requirements=("C", "W")))
     batch = interleaved[None].permute(0, 3, 1, 2)
     return torch.nn.functional.interpolate(batch, size, mode="bilinear", antialias=True)[0].numpy()
 

@@ -3,6 +3,7 @@
 import hmac
 import secrets
 from collections.abc import Iterable
+from typing import Any
 
 from filelock import FileLock
 
@@ -16,7 +17,8 @@ def pseudonyms(patients: Iterable[str]) -> dict[str, str]:
     """
     path = state_folder() / "pseudonyms.json"
     with FileLock(path.with_suffix(".lock")):
-        book = read_json(path) if path.exists() else {"format_version": 1, "key": secrets.token_hex(32), "names": {}}
+        new = {"format_version": 1, "key": secrets.token_hex(32), "names": {}}
+        book: Any = read_json(path) if path.exists() else new
         key = bytes.fromhex(book["key"])
         names = {name: "p-" + hmac.digest(key, ascii(name).encode(), "sha256").hex()[:10] for name in set(patients)}
         if names.keys() - book["names"].keys():

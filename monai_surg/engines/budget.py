@@ -6,9 +6,11 @@ from collections.abc import Callable
 
 from monai_surg import ranks
 from monai_surg.errors import UserError
+from monai_surg.progress import say
 
 _CACHING_SHARE = 0.2
 _LEAST_TRAINING_SHARE = 0.05
+_FEWEST_SECONDS = 20
 
 
 class Budget:
@@ -55,6 +57,8 @@ class Budget:
                 f"Starting, caching and scoring take about {fixed:.0f} seconds, which leaves next to none of the "
                 "budget for training. Raise max_minutes, or give a budget in steps."
             )
+        if self.seconds - fixed < _FEWEST_SECONDS:
+            say(f"The budget leaves {self.seconds - fixed:.0f} seconds for training, too few to learn real anatomy.")
 
     def caching_deadline(self) -> float:
         """When caching that starts now has to stop."""

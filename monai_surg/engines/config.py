@@ -77,7 +77,7 @@ class RunningConfig:
 
     def settings(self) -> dict[str, Any]:
         """Every literal, resolved top-level value and choice of the recipe, without paths and patients' names."""
-        found = {}
+        found: dict[str, Any] = {}
         for key, value in self._parser.get().items():
             if key not in _UNRECORDED:
                 derived = isinstance(value, str) and value.startswith(("$", "@"))

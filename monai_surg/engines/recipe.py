@@ -32,7 +32,7 @@ class Recipe:
 
     Args:
         passes: how often each labelled frame is drawn before unlabelled frames are worth their time.
-        init: an earlier run to fine-tune. Its encoder and size are kept.
+        init: an earlier run to fine-tune. Its network and size are kept.
     """
 
     def __init__(
@@ -44,6 +44,7 @@ class Recipe:
         weights: str | Path | None = None,
         height: int | None = None,
         width: int | None = None,
+        decoder_width: int | None = None,
         batch_size: int | None = None,
         frozen: float | None = None,
         encoder_rate: float | None = None,
@@ -58,6 +59,8 @@ class Recipe:
         if init:
             earlier = _earlier_network(init)
             encoder, (height, width) = encoder or earlier["encoder"], earlier["size"]
+            decoder_width = decoder_width or earlier.get("width")
+        self.decoder_width = decoder_width or 48
         self.encoder = encoder or _ENCODER
         patch = patch_size(self.encoder)
         multiple = patch or _PYRAMID_STRIDE

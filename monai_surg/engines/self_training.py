@@ -20,6 +20,7 @@ class SelfTrainingSchedule:
         pretraining_epochs: float = 10,
         fine_tuning_epochs: float = 50,
     ) -> None:
+        self.epoch_steps = len(data.labelled) // batch_size
         self.teacher_steps = math.ceil(teacher_epochs * len(data.labelled) / batch_size)
         self.fine_tuning_steps = math.ceil(fine_tuning_epochs * len(data.labelled) / batch_size)
         wanted = math.ceil(pretraining_epochs * len(data.unlabelled) / batch_size)

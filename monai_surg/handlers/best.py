@@ -1,6 +1,8 @@
 """Keeping the weights with the lowest validation loss."""
 
 import math
+import time
+from itertools import chain, takewhile, zip_longest
 from typing import Any
 
 import numpy as np
@@ -17,23 +19,39 @@ class KeepLowestLoss:
     """Measure the loss on `dataset` at every `interval` of progress, and end with the weights that had the lowest.
 
     The latest value is published as the metric "val_loss". A loss that is not finite is never the lowest.
+
+    Args:
+        fewest_steps: between two measurements, such as an epoch's. The last step is always measured.
+        seconds: the most that one measurement may take. The first finds how many frames fit, and all use those.
     """
 
-    def __init__(self, network: nn.Module, dataset: CachedFrames, loss: nn.Module, *, interval: float = 0.02) -> None:
+    def __init__(
+        self,
+        network: nn.Module,
+        dataset: CachedFrames,
+        loss: nn.Module,
+        *,
+        interval: float = 0.02,
+        fewest_steps: int = 1,
+        seconds: float = math.inf,
+    ) -> None:
         self.network = network
         self.dataset = dataset
         self.loss = loss
         self.interval = interval
-        self._state: dict[str, Any] = {"progress": 0.0, "lowest": math.inf, "weights": None}
+        self.fewest_steps = fewest_steps
+        self.seconds = seconds
+        self._state: dict[str, Any] = {"progress": 0.0, "step": 0, "frames": None, "lowest": math.inf, "weights": None}
 
     def attach(self, engine: Engine) -> None:
         engine.add_event_handler(Events.ITERATION_COMPLETED, self)
         engine.add_event_handler(Events.COMPLETED, self.restore)
 
     def __call__(self, engine: Engine) -> None:
-        before, after = self._state["progress"], progress_of(engine)
-        self._state["progress"] = after
-        if after >= 1 or crossed(before, after, self.interval):
+        progress, step = progress_of(engine), engine.state.iteration
+        due = crossed(self._state["progress"], progress, self.interval)
+        if progress >= 1 or (due and step - self._state["step"] >= self.fewest_steps):
+            self._state.update(progress=progress, step=step)
             loss = engine.state.metrics["val_loss"] = self.measure()
             if loss < self._state["lowest"]:
                 weights = {key: value.to("cpu", copy=True) for key, value in self.network.state_dict().items()}
@@ -44,13 +62,19 @@ class KeepLowestLoss:
         """The mean loss of a frame."""
         device = next(self.network.parameters()).device
         self.network.eval()
-        total = 0.0
-        for index in ranks.share(range(len(self.dataset))):
+        started, frames, losses = time.monotonic(), self._state["frames"], []
+        order = np.random.default_rng(0).permutation(len(self.dataset))[:frames]
+        for index in order[ranks.index() :: ranks.count()]:
             item = self.dataset[index]
             image, label = (torch.from_numpy(np.array(item[key]))[None].to(device) / 255 for key in ("image", "label"))
-            total += float(self.loss(self.network(image), label))
+            losses.append(float(self.loss(self.network(image), label)))
+            if frames is None and time.monotonic() - started > self.seconds:
+                break
         self.network.train()
-        return sum(ranks.gather(total)) / len(self.dataset)
+        rounds = zip_longest(*ranks.gather(losses))  # in `order` again, up to the first frame that time left out
+        measured = list(takewhile(lambda loss: loss is not None, chain.from_iterable(rounds)))
+        self._state["frames"] = len(measured)
+        return sum(measured) / len(measured)
 
     def restore(self) -> None:
         if self._state["weights"]:

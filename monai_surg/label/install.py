@@ -12,21 +12,11 @@ from monai_surg.errors import UserError
 
 _VERSION = "0.8.5"
 _IMPORTED = (
-    *("bcrypt", "cachetools", "dicomweb-client[gcp]", "expiring_dict", "expiringdict", "fastapi", "girder-client"),
-    *(
-        "google-auth",
-        "httpx",
-        "jsonschema",
-        "numpy>=2",
-        "passlib",
-        "pydantic-settings",
-        "pydicom>=2.4.4,<3",
-        "pyjwt",
-        "pynrrd",
-    ),
-    *("python-dotenv", "python-multipart", "requests-toolbelt", "schedule", "setuptools", "shapely", "SimpleITK"),
-    *("timeloop", "uvicorn", "watchdog"),
-)
+    "bcrypt", "cachetools", "dicomweb-client[gcp]", "expiring_dict", "expiringdict", "fastapi", "girder-client",
+    "google-auth", "httpx", "jsonschema", "numpy>=2", "passlib", "pydantic-settings", "pydicom>=2.4.4,<3", "pyjwt",
+    "pynrrd", "python-dotenv", "python-multipart", "requests-toolbelt", "schedule", "setuptools", "shapely",
+    "SimpleITK", "timeloop", "uvicorn", "watchdog",
+)  # fmt: skip
 
 
 def install() -> None:

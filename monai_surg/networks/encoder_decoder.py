@@ -1,7 +1,7 @@
 """Any timm encoder under a light decoder."""
 
 from collections.abc import Sequence
-from typing import Any
+from typing import Any, cast
 
 import timm
 import torch
@@ -78,11 +78,13 @@ class EncoderDecoder(nn.Module):
         width: the decoder's channels.
     """
 
+    encoder: Any
+
     def __init__(self, *, encoder: str, out_channels: int, size: Sequence[int], width: int = 48) -> None:
         super().__init__()
         patched = patch_size(encoder) is not None
         arguments: dict[str, Any] = {"img_size": tuple(size)} if patched else {}
-        self.encoder: Any = timm.create_model(encoder, **arguments)
+        self.encoder = cast(Any, timm.create_model(encoder, **arguments))
         levels = self.encoder.feature_info
         depth = len(levels)
         self.indices = [depth // 2 - 1, 3 * depth // 4 - 1, depth - 1] if patched else list(range(depth))[-4:]

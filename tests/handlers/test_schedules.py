@@ -52,3 +52,14 @@ def test_the_lowest_loss_is_kept_and_nan_never_is():
     keep = KeepLowestLoss(network, [black], nn.L1Loss(), interval=0.25)
     run(lambda step: network.bias.data.fill_(biases[step - 1]), keep, steps=4)
     assert network.bias.item() == 2
+
+
+def test_a_time_limit_fixes_the_frames_that_every_measurement_uses():
+    network = nn.Conv2d(3, 1, 1, bias=False)
+    black = torch.zeros(3, 2, 2).byte().numpy()
+    frames = [{"image": black, "label": black[:1] + level} for level in (51, 102, 255)]
+    keep = KeepLowestLoss(network, frames, nn.L1Loss(), seconds=0)
+    first, keep.seconds = keep.measure(), 100
+    assert round(first, 4) in (0.2, 0.4, 1)
+    assert keep.measure() == first
+    assert KeepLowestLoss(network, frames, nn.L1Loss()).measure() == pytest.approx(1.6 / 3)

@@ -38,7 +38,7 @@ save_execute_config: false  # or `--tracking` would copy the paths into the run
 t: 15                     # t and d are in pixels at a frame height of 480
 d: 10
 threshold: 0.5
-height: 480
+height: 320
 width: null               # by default the frames' aspect ratio is kept
 backbone: resnet101
 output_stride: 8
@@ -149,6 +149,8 @@ train:
       dataset: "@validate#dataset"
       loss: "@loss"
       interval: "@val_interval"
+      fewest_steps: "$@schedule.epoch_steps"
+      seconds: "$@budget.part(0.005)"
     - {_target_: monai_surg.handlers.Previews, validator: "@validate#evaluator", interval: 0.5, at_end: true}
     - {_target_: monai_surg.handlers.Reporter, tracker: "@tracker"}
   trainer:
@@ -220,6 +222,8 @@ student:
         dataset: "@validate#dataset"
         loss: "@loss"
         interval: "@val_interval"
+        fewest_steps: "$@schedule.epoch_steps"
+        seconds: "$@budget.part(0.005)"
       - {_target_: monai_surg.handlers.Previews, validator: "@validate#evaluator", interval: 0.5}
       - {_target_: monai_surg.handlers.Reporter, tracker: "@tracker"}
 

@@ -39,12 +39,12 @@ encoder: null             # a timm name
 weights: null             # a hub name, a file, or none
 height: null
 width: null
+decoder_width: null
 batch_size: null          # labelled frames in a step
 frozen: null              # the share of a transformer's blocks that do not learn
 encoder_rate: null
 
 learning_rate: 2.0e-3     # the decoder's
-decoder_width: 48
 balance: 0.5              # 0 draws frames equally often, 1 patients
 light: 1.5                # the strength of the changes of light and colour
 cutmix: 0.5
@@ -98,6 +98,7 @@ recipe:
   height: "@height"
   width: "@width"
   batch_size: "@batch_size"
+  decoder_width: "@decoder_width"
   frozen: "@frozen"
   encoder_rate: "@encoder_rate"
   max_steps: "@max_steps"
@@ -119,7 +120,7 @@ network_def:
   encoder: "$@recipe.encoder"
   out_channels: "$len(@spec.classes) + 1"
   size: "@size"
-  width: "@decoder_width"
+  width: "$@recipe.decoder_width"
 network:
   _target_: monai_surg.engines.prepare_network
   network: {_target_: monai_surg.networks.freeze_early_layers, network: "@network_def", share: "$@recipe.frozen"}
