@@ -23,7 +23,17 @@ from monai_surg.progress import say
 # These name people or places, or say where and when a run happens and not what it computes.
 _UNRECORDED = {
     *PATHS,
-    *("_meta_", "bundle_root", "val_patients", "test_patients", "data_options", "device", "resume", "started"),
+    *(
+        "_meta_",
+        "bundle_root",
+        "val_patients",
+        "test_patients",
+        "data_options",
+        "options",
+        "device",
+        "resume",
+        "started",
+    ),
     *("tracking_uri", "experiment_name", "run_name", "parent_run_id", "cache_gigabytes"),
     *("is_not_rank0", "save_execute_config"),
 }
@@ -96,7 +106,8 @@ def _literals(key: str, value: Any) -> Iterator[tuple[str, Any]]:
         yield key, value
     elif isinstance(value, dict | list | tuple):
         for name, item in value.items() if isinstance(value, dict) else enumerate(value):
-            yield from _literals(f"{key}.{name}", item)
+            if name not in _UNRECORDED:
+                yield from _literals(f"{key}.{name}", item)
     elif isinstance(value, Path) or (isinstance(value, str) and _is_path(value)):
         yield key, "(a local file)"
     elif value is None or isinstance(value, int | float) or (isinstance(value, str) and value[:1] not in "$@"):

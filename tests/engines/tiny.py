@@ -11,7 +11,7 @@ TINY = {
 
 def tiny(bundle, dataset, out, **settings):
     basics = {"quick": True, "dataset_dir": dataset, "output_dir": out, "max_steps": 6, "val_interval": 0.5}
-    return {"bundle": bundle, **basics, "precision": "float32", **TINY[bundle], **settings}
+    return {"bundle": bundle, **basics, "device": "cpu", "precision": "float32", **TINY[bundle], **settings}
 
 
 def weights(folder):

@@ -1,0 +1,40 @@
+from dataclasses import replace
+
+import pytest
+import torch
+
+from monai_surg.data import select_data
+from monai_surg.engines import Recipe
+
+CPU, GPU = torch.device("cpu"), torch.device("cuda")
+
+
+@pytest.fixture(scope="module")
+def liver(dataset):
+    return select_data(dataset, classes="liver")
+
+
+def test_a_thin_class_or_a_gpu_gets_a_finer_input(liver, dataset):
+    artery = select_data(dataset, classes="liver,cystic_artery")
+    recipes = [Recipe(data, device) for device in (CPU, GPU) for data in (liver, artery)]
+    assert [recipe.size[0] for recipe in recipes] == [112, 196, 336, 448]
+    assert all(recipe.size[1] % 14 == 0 and recipe.size[1] > recipe.size[0] for recipe in recipes)
+    assert [(recipe.batch_size, recipe.frozen) for recipe in recipes[1:3]] == [(4, 0.5), (16, 0)]
+
+
+def test_with_no_budget_one_is_chosen_and_announced(liver, capsys):
+    assert Recipe(liver, CPU, max_steps=500).max_minutes is None
+    assert not capsys.readouterr().err
+    assert Recipe(liver, CPU).max_minutes == 10
+    assert "will take 10 minutes" in capsys.readouterr().err
+
+
+def test_choices_can_be_overridden_and_random_weights_are_never_frozen(liver):
+    recipe = Recipe(liver, CPU, encoder="resnet18", height=100, batch_size=2)
+    assert (recipe.size[0], recipe.batch_size, recipe.weights) == (96, 2, "timm/resnet18.a1_in1k")
+    assert Recipe(liver, CPU, weights="none").frozen == 0
+
+
+def test_fewer_labels_bring_unlabelled_frames_in_sooner(liver):
+    few = replace(liver, labelled=liver.labelled[:4])
+    assert [Recipe(data, CPU, passes=15).first_unlabelled_step for data in (liver, few)] == [60, 15]
