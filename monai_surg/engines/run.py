@@ -61,7 +61,7 @@ def run_training(
     if precision == "auto":
         frames = sum(count for _, count in last.batches.sources) // ranks.count()
         precision = faster_precision(last.network, dataset.size, frames)
-    settings = config.settings() | data_facts(data)
+    settings = config.settings() | data_facts(data) | {"size": list(dataset.size)}
     checkpoints = Checkpoints(output.private / "state.pt", stages, budget)
 
     if not output.finished:
