@@ -3,6 +3,7 @@
 import sys
 import threading
 from collections.abc import Callable
+from functools import cache
 from importlib.util import find_spec
 from typing import Any
 
@@ -66,10 +67,6 @@ class OpenVinoRuntime:
     """Run a serialised ONNX graph with OpenVINO on the CPU, in float32. Several threads may call it at once."""
 
     def __init__(self, model: bytes, device: torch.device, threads: int) -> None:
-        # OpenVINO's converter, which is not needed, starts its telemetry on import. This makes that import fail.
-        sys.modules.setdefault("openvino.tools.ovc", None)  # type: ignore[arg-type]
-        import openvino
-
         streams = max(torch.get_num_threads() // threads, 1)
         options = {
             "INFERENCE_PRECISION_HINT": "f32",
@@ -77,7 +74,7 @@ class OpenVinoRuntime:
             "NUM_STREAMS": streams,
             "ENABLE_CPU_PINNING": False,
         }
-        core = openvino.Core()
+        core = _openvino_core()
         self._model = core.compile_model(core.read_model(model), device.type.upper(), options)
         self._local = threading.local()
 
@@ -102,6 +99,20 @@ def import_onnxruntime() -> Any:
 
     onnxruntime.disable_telemetry_events()
     return onnxruntime
+
+
+@cache
+def _openvino_core() -> Any:
+    """The one core of this process, with telemetry off.
+
+    Each core installs a signal stack, and puts back the earlier one when it is freed. Two that are freed in the order
+    of their making leave a stack that no longer exists, and the next Ctrl-C is a segmentation fault.
+    """
+    # The converter, which is not needed, starts the telemetry on import. This makes that import fail.
+    sys.modules.setdefault("openvino.tools.ovc", None)  # type: ignore[arg-type]
+    import openvino
+
+    return openvino.Core()
 
 
 def _gpu_providers(device: torch.device) -> list[str]:

@@ -71,3 +71,19 @@ def test_openvino_runs_without_loading_its_telemetry(run):
         "print([name for name in sys.modules if name.startswith('openvino') and 'telemetry' in name])"
     )
     assert subprocess.check_output([sys.executable, "-c", program, run], text=True) == "[]\n"
+
+
+@pytest.mark.skipif("openvino" not in INSTALLED, reason="OpenVINO is an extra")
+def test_ctrl_c_is_still_caught_after_one_openvino_model_has_replaced_another(run):
+    program = """
+import gc, signal, sys
+from monai_surg.inference import load_predictor
+for _ in range(2):
+    served = load_predictor(sys.argv[1], device="cpu", runtime="openvino")
+gc.collect()
+del served
+gc.collect()
+signal.signal(signal.SIGINT, lambda *_: print("caught"))
+signal.raise_signal(signal.SIGINT)
+"""
+    assert subprocess.check_output([sys.executable, "-X", "faulthandler", "-c", program, run], text=True) == "caught\n"
