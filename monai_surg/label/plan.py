@@ -12,7 +12,7 @@ from monai_surg.engines.bundles import bundles_folder
 from monai_surg.errors import UserError
 from monai_surg.inference.run import Run
 
-_NETWORK = ("encoder", "decoder_width", "backbone", "output_stride", "widths", "height", "width")
+_NETWORK = ("encoder", "decoder_width", "backbone", "network_def.output_stride", "widths", "height", "width")
 
 
 @dataclass(frozen=True)
@@ -45,7 +45,7 @@ class Plan:
         wanted = self.bundle_classes()
         if served and served.training.get("bundle") == self.name:
             earlier = served.training["settings"]
-            settings = {key: earlier[key] for key in _NETWORK if earlier.get(key) is not None}
+            settings = {key.replace(".", "#"): earlier[key] for key in _NETWORK if earlier.get(key) is not None}
             settings |= {"init": served.folder} if fine_tune else {}
             wanted = wanted and list(parts(served))
         if wanted:

@@ -1,19 +1,15 @@
 """The labelling server's answers, through MONAI Label's own client, against an empty request and the bare predictor."""
 
-import re
-import subprocess
-import sys
 import time
 from collections.abc import Callable, Iterator
-from contextlib import contextmanager
 from pathlib import Path
 from statistics import median
 from typing import Any
 
 import numpy as np
-from monailabel.client import MONAILabelClient
 
 from benchmarks import Figure
+from benchmarks._server import label_server
 from benchmarks._student import student
 from monai_surg.data.catalogue import Record
 from monai_surg.data.images import read_image, write_image
@@ -40,7 +36,9 @@ def measure(data: Path, scratch: Path) -> Iterator[Figure]:
         times.setdefault(name, []).append(1000 * (time.perf_counter() - started))
         return result
 
-    with _server(studies, run, scratch) as client:
+    with label_server(studies.folder, "--run", run) as client:
+        while client.info()["datastore"]["ranked"] < FRAMES:
+            time.sleep(0.2)
         (model,) = client.info()["models"]
 
         def one_frame(other: str) -> None:
@@ -94,17 +92,3 @@ class _DrawnScores(FrameScores):
     def draw(self, records: list[Record]) -> None:
         rng = np.random.default_rng(0)
         self._known = {self._key(record): (rng.integers(0, 256, 288, np.uint8), rng.random()) for record in records}
-
-
-@contextmanager
-def _server(studies: Studies, run: Path, scratch: Path) -> Iterator[MONAILabelClient]:
-    command = [sys.executable, "-c", "from monai_surg.cli.main import main; main()", "label", studies.folder]
-    with subprocess.Popen([*command, "--run", run, "--port", "0"], stderr=subprocess.PIPE, text=True) as process:
-        try:
-            url = next(found[0] for line in process.stderr if (found := re.search(r"http://[\d.:]+", line)))
-            client = MONAILabelClient(url, tmpdir=str(scratch))
-            while client.info()["datastore"]["ranked"] < FRAMES:
-                time.sleep(0.2)
-            yield client
-        finally:
-            process.terminate()

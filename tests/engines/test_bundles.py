@@ -109,3 +109,9 @@ def test_a_loss_that_is_not_finite_writes_no_model(dataset, tmp_path):
     with pytest.raises(UserError, match=r"stopped being finite.*learning_rate"):
         train(**tiny(LIVER, dataset, tmp_path, learning_rate="1e38"))
     assert not list(tmp_path.rglob("*.pt"))
+
+
+def test_the_output_stride_is_refused_by_the_network_that_has_none():
+    check_settings("critical_structures", **{"network_def#output_stride": 16})
+    with pytest.raises(UserError, match="no setting 'network_def#output_stride'"):
+        check_settings("critical_structures", quick=True, **{"network_def#output_stride": 16})

@@ -41,7 +41,6 @@ threshold: 0.5
 height: 320
 width: null               # by default the frames' aspect ratio is kept
 backbone: resnet101
-output_stride: 8
 weights: timm/resnet101.tv_in1k  # a hub name, a file, or none
 dice_weight: 0            # the paper has cross-entropy alone
 batch_size: 8
@@ -104,7 +103,7 @@ size: {_target_: monai_surg.data.input_size, records: "$@data.labelled", height:
 spec: {_target_: monai_surg.inference.spec.merged_spec, classes: "$@data.classes", size: "@size", threshold: "@threshold"}
 target: {_target_: monai_surg.data.Heatmap, classes: "$@data.classes", kind: "@labels", t: "@t", d: "@d"}
 
-network_def: {_target_: monai_surg.networks.ResNetFCN, backbone: "@backbone", output_stride: "@output_stride"}
+network_def: {_target_: monai_surg.networks.ResNetFCN, backbone: "@backbone", output_stride: 8}
 network:
   _target_: monai_surg.engines.prepare_network
   network: "@network_def"
