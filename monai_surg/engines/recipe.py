@@ -13,16 +13,14 @@ from monai_surg.data.frames import read_frame
 from monai_surg.data.selection import Selection
 from monai_surg.errors import UserError
 from monai_surg.inference.run import open_run
-from monai_surg.networks.encoder_decoder import patch_size
+from monai_surg.networks.encoder_decoder import architecture
 from monai_surg.progress import say
 
 _ENCODER = "vit_small_patch14_dinov2.lvd142m"
 _THIN = 0.02  # of a frame: a class that usually covers less needs a finer input
+_HEIGHTS = {"transformer": (112, 238), "cnn": (128, 224), "gpu": (336, 448)}  # without a thin class, and with one
 _FEWEST_STEPS = 50
 _PYRAMID_STRIDE = 32
-_RARITY = (
-    0.35  # the power of a class's rarity that weights it. At 0 an artery is never learnt, and at 0.5 drawn too wide
-)
 
 
 class Recipe:
@@ -31,6 +29,8 @@ class Recipe:
     The choices depend on no measurement of time, so the same command always makes the same ones.
 
     Args:
+        window: the share of a frame's height and width that a step learns from. Prediction takes the whole frame.
+        rarity: the power of a class's rarity that weights its pixels.
         passes: how often each labelled frame is drawn before unlabelled frames are worth their time.
         init: an earlier run to fine-tune. Its network and size are kept.
     """
@@ -45,43 +45,53 @@ class Recipe:
         height: int | None = None,
         width: int | None = None,
         decoder_width: int | None = None,
+        window: float | None = None,
         batch_size: int | None = None,
         frozen: float | None = None,
         encoder_rate: float | None = None,
         max_steps: int | None = None,
         max_minutes: float | None = None,
+        rarity: float = 0,
         passes: float = 0,
         init: Path | None = None,
     ) -> None:
         cuda = device.type == "cuda"
         areas = _areas(data)
-        thin = min(np.median(column[column > 0]) for column in areas.T) < _THIN
+        thin = any(np.median(column[column > 0]) < _THIN for column in areas.T)
         if init:
             earlier = _earlier_network(init)
             encoder, (height, width) = encoder or earlier["encoder"], earlier["size"]
             decoder_width = decoder_width or earlier.get("width")
         self.decoder_width = decoder_width or 48
         self.encoder = encoder or _ENCODER
-        patch = patch_size(self.encoder)
+        patch, any_size = architecture(self.encoder)
         multiple = patch or _PYRAMID_STRIDE
-        wanted = height or ((448 if thin else 336) if cuda else (196 if thin else 112) * (1 if patch else 8 / 7))
-        rounded = max(round(wanted / multiple), 2) * multiple
-        width = width and max(round(width / multiple), 2) * multiple
-        self.size = input_size(data.labelled, height=rounded, width=width, multiple=multiple)
+        window = window or (0.5 if thin and patch and any_size and not cuda else 1)
+        if window < 1 and not any_size:
+            raise UserError(f"The encoder '{self.encoder}' takes frames of one size only. Set window to 1.")
+        wanted = height or _HEIGHTS["gpu" if cuda else "transformer" if patch else "cnn"][thin]
+        height, width = _rounded(wanted, multiple), width and _rounded(width, multiple)
+        self.size = input_size(data.labelled, height=height, width=width, multiple=multiple)
+        self.window = window
+        self.window_size = [_rounded(side * window, multiple) for side in self.size] if window < 1 else None
         self.weights = weights or ("none" if init else _hub_name(self.encoder))
         pretrained = bool(init) or str(self.weights).lower() != "none"
         self.batch_size = batch_size or (16 if cuda else 4) * ranks.count()
-        self.first_unlabelled_step = round(passes * len(data.labelled) / self.batch_size)
+        self.first_unlabelled_step = round(passes * len(data.labelled) / self.batch_size / window**2)
         self.frozen = frozen if frozen is not None else 0.5 if pretrained and not cuda else 0.0
         self.encoder_rate = encoder_rate or (2e-3 if not pretrained else 1e-4 if patch else 5e-4)
         shares = areas.mean(0)
-        self.class_weights = (np.array([max(1 - shares.sum(), shares.min()), *shares]) ** -_RARITY).round(3).tolist()
+        self.class_weights = (np.array([max(1 - shares.sum(), shares.min()), *shares]) ** -rarity).round(3).tolist()
 
         self.max_minutes = max_minutes or (None if max_steps else 20 if thin else 10)
         if not (max_steps or max_minutes):
             say(f"No budget was given, so this run will take {self.max_minutes} minutes. Set max_minutes to change it.")
         if max_steps and max_steps < _FEWEST_STEPS:
             say(f"{max_steps} steps will test the set-up but learn next to nothing. A model needs a few hundred.")
+
+
+def _rounded(pixels: float, multiple: int) -> int:
+    return max(round(pixels / multiple), 2) * multiple
 
 
 def _areas(data: Selection) -> np.ndarray:

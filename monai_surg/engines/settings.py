@@ -19,7 +19,11 @@ _NUMBERS: list[tuple[tuple[str, ...], str, Callable[[float], bool]]] = [
     (("seed", "split_seed"), "a whole number from 0", lambda x: isinstance(x, int) and x >= 0),
     (("height", "width"), "a whole number of pixels from 32", lambda x: isinstance(x, int) and x >= 32),
     (("unlabelled_fraction", "unlabelled_share"), "a number from 0 to 1", lambda x: 0 <= x <= 1),
-    (("labelled_fraction", "patient_fraction", "threshold"), "a number above 0, up to 1", lambda x: 0 < x <= 1),
+    (
+        ("labelled_fraction", "patient_fraction", "threshold", "window"),
+        "a number above 0, up to 1",
+        lambda x: 0 < x <= 1,
+    ),
     (
         ("max_minutes", "learning_rate", "unlabelled_rate", "cache_gigabytes", "val_interval", "t", "d"),
         "a number above 0",

@@ -1,7 +1,8 @@
 """Any timm encoder under a light decoder."""
 
 from collections.abc import Sequence
-from typing import Any, cast
+from functools import cache
+from typing import Any, NamedTuple, cast
 
 import timm
 import torch
@@ -15,8 +16,21 @@ _DETAIL_WIDTH = 32
 _BACKGROUND_LOGIT = 2.5  # most pixels are background, which a short run should not spend its steps on learning
 
 
-def patch_size(encoder: str) -> int | None:
-    """The side of a plain vision transformer's patches, or None for an encoder with several resolutions."""
+class Architecture(NamedTuple):
+    """What an encoder asks of its input.
+
+    Attributes:
+        patch: the side of a plain vision transformer's patches, or None for an encoder with several resolutions.
+        any_size: whether it can take frames of another size than it was built for.
+    """
+
+    patch: int | None
+    any_size: bool
+
+
+@cache
+def architecture(encoder: str) -> Architecture:
+    """Describe a timm encoder, or refuse one that cannot be used."""
     if not timm.is_model(encoder) or ":" in encoder:
         raise UserError(f"timm has no encoder '{encoder}'.{suggest(encoder, timm.list_models())} Set encoder to one.")
     with torch.device("meta"):
@@ -24,7 +38,9 @@ def patch_size(encoder: str) -> int | None:
     if not hasattr(model, "forward_intermediates"):
         raise UserError(f"The encoder '{encoder}' does not give out its feature maps. Set encoder to another.")
     reductions = {level["reduction"] for level in model.feature_info}
-    return reductions.pop() if len(reductions) == 1 else None
+    if len(reductions) > 1:
+        return Architecture(None, True)
+    return Architecture(reductions.pop(), hasattr(model, "dynamic_img_size"))
 
 
 def _unit(in_channels: int, out_channels: int, kernel: int, stride: int = 1) -> nn.Sequential:
@@ -82,8 +98,11 @@ class EncoderDecoder(nn.Module):
 
     def __init__(self, *, encoder: str, out_channels: int, size: Sequence[int], width: int = 48) -> None:
         super().__init__()
-        patched = patch_size(encoder) is not None
+        patch, any_size = architecture(encoder)
+        patched = patch is not None
         arguments: dict[str, Any] = {"img_size": tuple(size)} if patched else {}
+        if patched and any_size:
+            arguments["dynamic_img_size"] = True
         self.encoder = cast(Any, timm.create_model(encoder, **arguments))
         levels = self.encoder.feature_info
         depth = len(levels)

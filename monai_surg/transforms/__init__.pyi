@@ -7,3 +7,4 @@ from .intensity import RandBrightnessContrastd as RandBrightnessContrastd
 from .relax_label import RelaxLabel as RelaxLabel
 from .relax_label import RelaxLabeld as RelaxLabeld
 from .surgical import RandSurgicalLightd as RandSurgicalLightd
+from .window import RandWindowd as RandWindowd

@@ -10,16 +10,17 @@ from torch.nn import functional
 from monai_surg.transforms.batch import BatchTransform, Draws
 
 
-def sampling_grid(matrices: Tensor, size: Sequence[int]) -> Tensor:
+def sampling_grid(matrices: Tensor, size: Sequence[int], window: Sequence[int] | None = None) -> Tensor:
     """Return the (N, H, W, 2) grid for `warp`.
 
     Args:
         matrices: (N, 2, 3), from an output pixel (x, y, 1) to the input pixel that it shows. Both are measured in
             pixels from the centre, so that a rotation stays a rotation on a wide frame.
         size: the frames' (H, W).
+        window: the output's (H, W), where that is another.
     """
     height, width = size
-    rows, columns = (torch.arange(n, device=matrices.device) - (n - 1) / 2 for n in (height, width))
+    rows, columns = (torch.arange(n, device=matrices.device) - (n - 1) / 2 for n in window or size)
     x, y, offset = (matrices * matrices.new_tensor([[2 / width], [2 / height]]))[:, :, None, None].unbind(-1)
     return (x * columns + (y * rows[:, None] + offset)).permute(0, 2, 3, 1).contiguous()
 

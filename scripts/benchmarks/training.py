@@ -66,7 +66,8 @@ def _bare_step_times(student: torch.nn.Module, used: dict[str, Any]) -> list[flo
     device = next(student.parameters()).device
     teacher = frozen_copy(student)
     ema, optimizer = EmaTeacher(student, teacher), torch.optim.Adam(student.train().parameters(), 1e-5, fused=True)
-    images = torch.rand(used.get("recipe.batch_size") or used["batch_size"], 3, *used["size"], device=device)
+    size = used.get("recipe.window_size") or used["size"]
+    images = torch.rand(used.get("recipe.batch_size") or used["batch_size"], 3, *size, device=device)
     images = images.contiguous(memory_format=torch.channels_last)
     times = []
     for _ in range(used["max_steps"]):

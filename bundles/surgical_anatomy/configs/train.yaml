@@ -39,12 +39,14 @@ encoder: null             # a timm name
 weights: null             # a hub name, a file, or none
 height: null
 width: null
+window: null              # the share of a frame's height and width that a step learns from
 decoder_width: null
 batch_size: null          # labelled frames in a step
 frozen: null              # the share of a transformer's blocks that do not learn
 encoder_rate: null
 
 learning_rate: 2.0e-3     # the decoder's
+rarity: 0.35              # at 0 an artery is never learnt, and at 0.5 drawn too wide
 balance: 0.5              # 0 draws frames equally often, 1 patients
 light: 1.5                # the strength of the changes of light and colour
 cutmix: 0.5
@@ -97,12 +99,14 @@ recipe:
   weights: "@weights"
   height: "@height"
   width: "@width"
+  window: "@window"
   batch_size: "@batch_size"
   decoder_width: "@decoder_width"
   frozen: "@frozen"
   encoder_rate: "@encoder_rate"
   max_steps: "@max_steps"
   max_minutes: "@max_minutes"
+  rarity: "@rarity"
   passes: "@passes"
   init: "@init"
 budget: {_target_: monai_surg.engines.Budget, max_steps: "@max_steps", max_minutes: "$@recipe.max_minutes", started: "@started"}
@@ -140,7 +144,8 @@ loss:
   losses:
     - {_target_: monai_surg.losses.SoftCrossEntropyLoss, weights: "$@recipe.class_weights"}
     - {_target_: monai_surg.losses.SoftDiceLoss, include_background: false, soft_label: true, batch: true, smooth: 1.0}
-weak: {_target_: monai_surg.transforms.RandAffineNoised, degrees: 15, scale: [0.86, 1.4], shift: 0.12, flip: 0.5}
+noise: {_target_: monai_surg.transforms.RandAffineNoised, degrees: 15, scale: [0.86, 1.4], shift: 0.12, flip: 0.5}
+weak: {_target_: monai_surg.transforms.RandWindowd, size: "$@recipe.window_size", noise: "@noise"}
 strong:
   _target_: Compose
   transforms:
