@@ -33,7 +33,6 @@ SETTINGS = {
     "height": 96,
     "width": 160,
     "method": "supervised",
-    "flip": False,
 }
 
 

@@ -32,6 +32,6 @@ class TeacherRun:
         """True labels in the form of the teacher's output."""
         return Heatmap(data.classes, "hard") if len(self.spec.classes) < len(data.classes) else OneHot(data.classes)
 
-    def student_spec(self, size: Sequence[int], flip: bool) -> ModelSpec:
+    def student_spec(self, size: Sequence[int]) -> ModelSpec:
         """The teacher's spec at another size."""
-        return replace(self.spec, size=(size[0], size[1]), flip=flip)
+        return replace(self.spec, size=(size[0], size[1]))

@@ -18,7 +18,8 @@ from monai_surg.progress import say
 
 _ENCODER = "vit_small_patch14_dinov2.lvd142m"
 _THIN = 0.02  # of a frame: a class that usually covers less needs a finer input
-_HEIGHTS = {"transformer": (112, 238), "cnn": (128, 224), "gpu": (336, 448)}  # without a thin class, and with one
+_HEIGHTS = {"scales": (168, 238), "one size": (128, 224), "gpu": (336, 448)}  # without a thin class, and with one
+_COARSE = 2 / 3
 _FEWEST_STEPS = 50
 _PYRAMID_STRIDE = 32
 
@@ -30,6 +31,7 @@ class Recipe:
 
     Args:
         window: the share of a frame's height and width that a step learns from. Prediction takes the whole frame.
+        second_view: the scale of the mirrored view that prediction averages with, or 0 for none.
         rarity: the power of a class's rarity that weights its pixels.
         passes: how often each labelled frame is drawn before unlabelled frames are worth their time.
         init: an earlier run to fine-tune. Its network and size are kept.
@@ -46,6 +48,7 @@ class Recipe:
         width: int | None = None,
         decoder_width: int | None = None,
         window: float | None = None,
+        second_view: float | None = None,
         batch_size: int | None = None,
         frozen: float | None = None,
         encoder_rate: float | None = None,
@@ -66,18 +69,21 @@ class Recipe:
         self.encoder = encoder or _ENCODER
         patch, any_size = architecture(self.encoder)
         multiple = patch or _PYRAMID_STRIDE
-        window = window or (0.5 if thin and patch and any_size and not cuda else 1)
-        if window < 1 and not any_size:
-            raise UserError(f"The encoder '{self.encoder}' takes frames of one size only. Set window to 1.")
-        wanted = height or _HEIGHTS["gpu" if cuda else "transformer" if patch else "cnn"][thin]
+        scales = bool(patch and any_size)  # a CNN is cheap at full size, and its padding makes a window unlike a frame
+        self.window = window or (1 if not scales else 0.5 if thin and not cuda else _COARSE)
+        self.second_view = second_view if second_view is not None else _COARSE * scales
+        if not any_size and (self.window < 1 or 0 < self.second_view < 1):
+            raise UserError(f"The encoder '{self.encoder}' takes one size only. Set window to 1 and second_view to 0.")
+        self.zoom = [0.86 * (self.second_view or 1), 1.3]
+        wanted = height or _HEIGHTS["gpu" if cuda else "scales" if scales else "one size"][thin]
         height, width = _rounded(wanted, multiple), width and _rounded(width, multiple)
         self.size = input_size(data.labelled, height=height, width=width, multiple=multiple)
-        self.window = window
-        self.window_size = [_rounded(side * window, multiple) for side in self.size] if window < 1 else None
+        self.window_size = _scaled(self.size, self.window, multiple) if self.window < 1 else None
+        self.second_size = _scaled(self.size, self.second_view, multiple) if self.second_view else None
         self.weights = weights or ("none" if init else _hub_name(self.encoder))
         pretrained = bool(init) or str(self.weights).lower() != "none"
         self.batch_size = batch_size or (16 if cuda else 4) * ranks.count()
-        self.first_unlabelled_step = round(passes * len(data.labelled) / self.batch_size / window**2)
+        self.first_unlabelled_step = round(passes * len(data.labelled) / self.batch_size / self.window**2)
         self.frozen = frozen if frozen is not None else 0.5 if pretrained and not cuda else 0.0
         self.encoder_rate = encoder_rate or (2e-3 if not pretrained else 1e-4 if patch else 5e-4)
         shares = areas.mean(0)
@@ -92,6 +98,10 @@ class Recipe:
 
 def _rounded(pixels: float, multiple: int) -> int:
     return max(round(pixels / multiple), 2) * multiple
+
+
+def _scaled(size: list[int], scale: float, multiple: int) -> list[int]:
+    return [_rounded(side * scale, multiple) for side in size]
 
 
 def _areas(data: Selection) -> np.ndarray:

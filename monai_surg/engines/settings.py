@@ -12,13 +12,13 @@ from monai_surg.errors import UserError, suggest
 
 PATHS = ("dataset_dir", "unlabelled_dir", "output_dir", "cache_dir", "init", "teacher_run", "exclude")
 NAMES = ("classes", "val_patients", "test_patients")
-_SWITCHES = ("resume", "fixed_pool", "select_checkpoint", "fill_holes", "flip")
+_SWITCHES = ("resume", "fixed_pool", "select_checkpoint", "fill_holes")
 _MONAI_IDS = ("_meta_", "imports", "initialize", "finalize", "is_not_rank0")
 _NUMBERS: list[tuple[tuple[str, ...], str, Callable[[float], bool]]] = [
     (("max_steps", "batch_size"), "a whole number from 1", lambda x: isinstance(x, int) and x >= 1),
     (("seed", "split_seed"), "a whole number from 0", lambda x: isinstance(x, int) and x >= 0),
     (("height", "width"), "a whole number of pixels from 32", lambda x: isinstance(x, int) and x >= 32),
-    (("unlabelled_fraction", "unlabelled_share"), "a number from 0 to 1", lambda x: 0 <= x <= 1),
+    (("unlabelled_fraction", "unlabelled_share", "second_view"), "a number from 0 to 1", lambda x: 0 <= x <= 1),
     (
         ("labelled_fraction", "patient_fraction", "threshold", "window"),
         "a number above 0, up to 1",

@@ -78,6 +78,6 @@ class PseudoLabeller:
         inputs.decode_missing(records)
         for start in range(0, len(records), self.predictor.batch_size):
             indices = range(start, min(start + self.predictor.batch_size, len(records)))
-            scores = self.predictor.scores(np.stack([inputs[index]["image"] for index in indices]))
+            scores = self.predictor.runtime(np.stack([inputs[index]["image"] for index in indices]))
             for index, probabilities in zip(indices, scores, strict=True):
                 self.dataset.save(records[index], probabilities)

@@ -23,7 +23,7 @@ _CARD = """
 
 `models/model.onnx` and `models/model.ts` (TorchScript) take `image`: float32 RGB in 0..1, (N, 3, H, W), for any N,
 H and W. They resize and normalise it, and return `pred`: (N, classes + 1, H, W) probabilities, the background first.
-Crop any black border away first. The threshold, hole filling and mirror averaging under `monai_surg.model` in
+Crop any black border away first. The threshold and hole filling under `monai_surg.model` in
 `configs/metadata.json` are the caller's to apply.
 """
 

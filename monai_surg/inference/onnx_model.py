@@ -110,8 +110,8 @@ def _antialiased_bicubic(graph: Any, image: Any, size: Any, *_: Any) -> Any:
     """The resize that vision transformers give their position embedding, which the exporter lacks."""
     absent = graph.op("prim::Constant").setType(torch.OptionalType.ofTensor())
     cubic = {"mode_s": "cubic", "cubic_coeff_a_f": -0.5, "antialias_i": 1, "exclude_outside_i": 1}
-    sizes = graph.op("Concat", graph.op("Shape", image, end_i=2), size, axis_i=0)
-    return graph.op("Resize", image, absent, absent, sizes, **cubic)
+    leading = graph.op("Gather", graph.op("Shape", image), graph.op("Constant", value_t=torch.arange(2)))
+    return graph.op("Resize", image, absent, absent, graph.op("Concat", leading, size, axis_i=0), **cubic)
 
 
 def _sample(scores: np.ndarray) -> np.ndarray:

@@ -85,15 +85,8 @@ class Predictor:
 
     def run(self, batch: Sequence[Framed]) -> list[Prediction]:
         """Run the network on prepared frames."""
-        scores = self.scores(np.stack([framed.pixels for framed in batch]))
+        scores = self.runtime(np.stack([framed.pixels for framed in batch]))
         return [Prediction(s, framed.box, framed.shape, self.spec) for s, framed in zip(scores, batch, strict=True)]
-
-    def scores(self, pixels: np.ndarray) -> np.ndarray:
-        """Map (N, 3, h, w) uint8 at the network's size to (N, classes + 1, h, w) probabilities."""
-        scores = self.runtime(pixels)
-        if self.spec.flip:
-            scores = (scores + self.runtime(pixels[..., ::-1].copy())[..., ::-1]) / 2
-        return scores
 
 
 def fill_holes(labels: np.ndarray) -> np.ndarray:

@@ -15,7 +15,6 @@ class ModelSpec:
         parts: for an output that merges classes of the data, their names.
         threshold: the probability that a one-class model must pass. Several classes compete by argmax.
         fill_holes: whether background that a class encloses becomes that class.
-        flip: whether the prediction is averaged with that of the mirrored frame.
     """
 
     classes: tuple[str, ...]
@@ -23,7 +22,6 @@ class ModelSpec:
     parts: Mapping[str, tuple[str, ...]] | None = None
     threshold: float = 0.5
     fill_holes: bool = False
-    flip: bool = False
 
     def parts_of(self, name: str) -> tuple[str, ...]:
         """The classes of the data that an output stands for."""

@@ -92,12 +92,24 @@ class EncoderDecoder(nn.Module):
         encoder: a timm architecture, with or without a tag after a dot.
         size: the input's (H, W), for which a transformer's position embedding is laid out.
         width: the decoder's channels.
+        second_view: another (H, W). In evaluation mode, a frame of `size` is also seen mirrored at this size, and
+            the logits are averaged. Two sizes make different mistakes, where mirroring alone changes little.
     """
 
     encoder: Any
 
-    def __init__(self, *, encoder: str, out_channels: int, size: Sequence[int], width: int = 48) -> None:
+    def __init__(
+        self,
+        *,
+        encoder: str,
+        out_channels: int,
+        size: Sequence[int],
+        width: int = 48,
+        second_view: Sequence[int] | None = None,
+    ) -> None:
         super().__init__()
+        self.size = tuple(size)
+        self.second_view = second_view and tuple(second_view)
         patch, any_size = architecture(encoder)
         patched = patch is not None
         arguments: dict[str, Any] = {"img_size": tuple(size)} if patched else {}
@@ -117,5 +129,12 @@ class EncoderDecoder(nn.Module):
 
     def forward(self, image: Tensor) -> Tensor:
         image = self.normalise(image)
+        logits = self._logits(image)
+        if self.second_view and not self.training and image.shape[2:] == self.size:
+            mirrored = functional.interpolate(image.flip(3), self.second_view, mode="bilinear")
+            logits = (logits + _enlarge(self._logits(mirrored).flip(3), logits)) / 2
+        return _enlarge(logits, image)
+
+    def _logits(self, image: Tensor) -> Tensor:
         levels = self.encoder.forward_intermediates(image, self.indices, norm=self.patched, intermediates_only=True)
-        return _enlarge(self.head(self.decoder(image, levels)).contiguous(), image)
+        return self.head(self.decoder(image, levels)).contiguous()

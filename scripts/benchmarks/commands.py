@@ -97,7 +97,7 @@ def _through_monai_label(name: str, folder: Path) -> Iterator[Figure]:
 def _bare(run: Path, count: int) -> float:
     predictor = load_predictor(run)
     pixels = np.zeros((count, 3, *predictor.spec.size), np.uint8)
-    return seconds(lambda: predictor.scores(pixels), 2)
+    return seconds(lambda: predictor.runtime(pixels), 2)
 
 
 def _write_inputs(data: Path, folder: Path, count: int, size: tuple[int, int]) -> None:

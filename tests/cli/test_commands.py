@@ -35,8 +35,8 @@ def test_a_mistake_is_one_line_and_a_failure(monkeypatch, capsys, tmp_path):
 
 
 def test_overrides_are_yaml_but_names_and_paths_stay_text():
-    settings = bundle_settings(["widths=[4, 8]", "flip=false", "val_patients=007", "init=1.50"], seed=0, classes=None)
-    assert settings == {"seed": 0, "widths": [4, 8], "flip": False, "val_patients": "007", "init": "1.50"}
+    settings = bundle_settings(["widths=[4, 8]", "resume=false", "val_patients=007", "init=1.50"], seed=0, classes=None)
+    assert settings == {"seed": 0, "widths": [4, 8], "resume": False, "val_patients": "007", "init": "1.50"}
 
 
 def test_the_demo_ends_with_an_overlay_video(tmp_path):

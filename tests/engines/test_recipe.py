@@ -18,8 +18,8 @@ def liver(dataset):
 def test_a_thin_class_or_a_gpu_gets_a_finer_input(liver, dataset):
     artery = select_data(dataset, classes="liver,cystic_artery")
     recipes = [Recipe(data, device) for device in (CPU, GPU) for data in (liver, artery)]
-    assert [recipe.size[0] for recipe in recipes] == [112, 238, 336, 448]
-    assert [recipe.window_size and recipe.window_size[0] for recipe in recipes] == [None, 112, None, None]
+    assert [recipe.size[0] for recipe in recipes] == [168, 238, 336, 448]
+    assert [recipe.window_size[0] for recipe in recipes] == [112, 112, 224, 294]
     assert all(recipe.size[1] % 14 == 0 and recipe.size[1] > recipe.size[0] for recipe in recipes)
     assert [(recipe.batch_size, recipe.frozen) for recipe in recipes[1:3]] == [(4, 0.5), (16, 0)]
 
@@ -39,7 +39,7 @@ def test_choices_can_be_overridden_and_random_weights_are_never_frozen(liver):
 
 def test_fewer_labels_bring_unlabelled_frames_in_sooner(liver):
     few = replace(liver, labelled=liver.labelled[:4])
-    assert [Recipe(data, CPU, passes=15).first_unlabelled_step for data in (liver, few)] == [60, 15]
+    assert [Recipe(data, CPU, passes=15, window=1).first_unlabelled_step for data in (liver, few)] == [60, 15]
 
 
 def test_an_encoder_of_one_size_learns_from_whole_frames(dataset):

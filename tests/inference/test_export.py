@@ -11,14 +11,14 @@ from PIL import Image
 from monai_surg.errors import UserError
 from monai_surg.inference import export, export_run, load_predictor, open_run
 from monai_surg.inference.onnx_model import probe_frames
-from monai_surg.inference.runtimes import import_onnxruntime
+from monai_surg.inference.runtimes import graph_runtimes, import_onnxruntime
 from monai_surg.networks import EncoderDecoder, PyramidUNet, ResNetFCN
 from tests.toy_models import random_run
 
 NETWORKS = {
     "unet": (PyramidUNet, {}),
     "fcn": (ResNetFCN, {"backbone": "resnet18", "output_stride": 16}),
-    "transformer": (EncoderDecoder, {"encoder": "test_vit", "size": (32, 48), "width": 8}),
+    "transformer": (EncoderDecoder, {"encoder": "test_vit", "size": (32, 48), "width": 8, "second_view": (16, 32)}),
 }
 
 
@@ -84,3 +84,10 @@ def test_an_onnx_file_that_reaches_outside_itself_is_refused(tmp_path, change):
     path.write_bytes(model.SerializeToString())
     with pytest.raises(UserError, match="other files or to custom operators"):
         load_predictor(tmp_path / "out", device="cpu")
+
+
+@pytest.mark.parametrize("runtime", graph_runtimes(torch.device("cpu")))
+def test_every_installed_runtime_repeats_the_eager_network(exported, runtime):
+    frame = probe_frames(2, (70, 110))[1]
+    ours, eager = (load_predictor(exported[1], device="cpu", runtime=name) for name in (runtime, "torch"))
+    assert ours(frame).scores == pytest.approx(eager(frame).scores, abs=1e-3)

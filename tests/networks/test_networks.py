@@ -81,3 +81,13 @@ def test_an_unknown_device_or_encoder_is_named():
         choose_device("gpu")
     with pytest.raises(UserError, match="Did you mean 'resnet18'"):
         EncoderDecoder(encoder="resnett18", out_channels=2, size=(32, 32))
+
+
+def test_the_second_view_is_averaged_in_for_whole_frames_in_evaluation_only():
+    arguments = {"encoder": "test_vit", "out_channels": 3, "size": (48, 64)}
+    plain, mirrored = EncoderDecoder(**arguments).eval(), EncoderDecoder(**arguments, second_view=(48, 64)).eval()
+    mirrored.load_state_dict(plain.state_dict())
+    frame = torch.rand(2, 3, 48, 64)
+    torch.testing.assert_close(mirrored(frame), (plain(frame) + plain(frame.flip(3)).flip(3)) / 2)
+    assert torch.equal(mirrored(frame[..., :32]), plain(frame[..., :32]))
+    assert torch.equal(mirrored.train()(frame), plain.train()(frame))

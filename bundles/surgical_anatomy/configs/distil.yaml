@@ -4,12 +4,11 @@ method: distillation
 encoder: mobilenetv3_large_100.ra_in1k
 encoder_rate: 1.0e-3
 decoder_width: 24
-flip: false
 fixed_pool: true  # the teacher labels the labelled frames too
 classes: "$@source.classes"
 
 source: {_target_: monai_surg.engines.TeacherRun, folder: "@teacher_run", device: "@torch_device"}
-spec: "$@source.student_spec(@size, @flip)"
+spec: "$@source.student_spec(@size)"
 target: "$@source.target(@data)"
 pseudo_labelled:
   _target_: monai_surg.data.PseudoLabelledFrames

@@ -40,6 +40,7 @@ weights: null             # a hub name, a file, or none
 height: null
 width: null
 window: null              # the share of a frame's height and width that a step learns from
+second_view: null         # the scale of a mirrored view that prediction averages with; 0 for none
 decoder_width: null
 batch_size: null          # labelled frames in a step
 frozen: null              # the share of a transformer's blocks that do not learn
@@ -52,7 +53,6 @@ light: 1.5                # the strength of the changes of light and colour
 cutmix: 0.5
 confidence: 0.9
 passes: 15                # over the labelled frames, before unlabelled ones are used
-flip: true                # average with the mirrored frame's prediction
 fill_holes: false
 val_interval: 0.34        # of the budget
 select_checkpoint: false  # the last weights are always the ones shipped
@@ -100,6 +100,7 @@ recipe:
   height: "@height"
   width: "@width"
   window: "@window"
+  second_view: "@second_view"
   batch_size: "@batch_size"
   decoder_width: "@decoder_width"
   frozen: "@frozen"
@@ -115,7 +116,6 @@ spec:
   _target_: monai_surg.inference.ModelSpec
   classes: "$@data.classes"
   size: "$tuple(@size)"
-  flip: "@flip"
   fill_holes: "@fill_holes"
 target: {_target_: monai_surg.data.OneHot, classes: "$@data.classes"}
 
@@ -125,6 +125,7 @@ network_def:
   out_channels: "$len(@spec.classes) + 1"
   size: "@size"
   width: "$@recipe.decoder_width"
+  second_view: "$@recipe.second_size"
 network:
   _target_: monai_surg.engines.prepare_network
   network: {_target_: monai_surg.networks.freeze_early_layers, network: "@network_def", share: "$@recipe.frozen"}
@@ -144,7 +145,7 @@ loss:
   losses:
     - {_target_: monai_surg.losses.SoftCrossEntropyLoss, weights: "$@recipe.class_weights"}
     - {_target_: monai_surg.losses.SoftDiceLoss, include_background: false, soft_label: true, batch: true, smooth: 1.0}
-noise: {_target_: monai_surg.transforms.RandAffineNoised, degrees: 15, scale: [0.86, 1.4], shift: 0.12, flip: 0.5}
+noise: {_target_: monai_surg.transforms.RandAffineNoised, degrees: 15, scale: "$@recipe.zoom", shift: 0.12, flip: 0.5}
 weak: {_target_: monai_surg.transforms.RandWindowd, size: "$@recipe.window_size", noise: "@noise"}
 strong:
   _target_: Compose
