@@ -55,6 +55,8 @@ class Recipe:
         max_steps: int | None = None,
         max_minutes: float | None = None,
         rarity: float = 0,
+        light: float | None = None,
+        cutmix: float | None = None,
         passes: float = 0,
         init: Path | None = None,
     ) -> None:
@@ -71,7 +73,7 @@ class Recipe:
         multiple = patch or _PYRAMID_STRIDE
         scales = bool(patch and any_size)  # a CNN is cheap at full size, and its padding makes a window unlike a frame
         self.window = window or (1 if not scales else 0.5 if thin and not cuda else _COARSE)
-        self.second_view = second_view if second_view is not None else _COARSE * scales
+        self.second_view = second_view if second_view is not None else (1 if thin else _COARSE) * scales
         if not any_size and (self.window < 1 or 0 < self.second_view < 1):
             raise UserError(f"The encoder '{self.encoder}' takes one size only. Set window to 1 and second_view to 0.")
         self.zoom = [0.86 * (self.second_view or 1), 1.3]
@@ -86,6 +88,9 @@ class Recipe:
         self.first_unlabelled_step = round(passes * len(data.labelled) / self.batch_size / self.window**2)
         self.frozen = frozen if frozen is not None else 0.5 if pretrained and not cuda else 0.0
         self.encoder_rate = encoder_rate or (2e-3 if not pretrained else 1e-4 if patch else 5e-4)
+        # Only its colour and what lies around it tell an artery from a duct, so harsh views cost a thin class dearly.
+        self.light = light if light is not None else 1.0 if thin else 1.5
+        self.cutmix = cutmix if cutmix is not None else 0.0 if thin else 0.5
         shares = areas.mean(0)
         self.class_weights = (np.array([max(1 - shares.sum(), shares.min()), *shares]) ** -rarity).round(3).tolist()
 

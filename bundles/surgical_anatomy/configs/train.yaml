@@ -45,12 +45,12 @@ decoder_width: null
 batch_size: null          # labelled frames in a step
 frozen: null              # the share of a transformer's blocks that do not learn
 encoder_rate: null
+light: null               # the strength of the changes of light and colour
+cutmix: null              # its probability
 
 learning_rate: 2.0e-3     # the decoder's
-rarity: 0.35              # at 0 an artery is never learnt, and at 0.5 drawn too wide
+rarity: 0.1               # the power of a class's rarity that weights it; more draws thin classes too wide
 balance: 0.5              # 0 draws frames equally often, 1 patients
-light: 1.5                # the strength of the changes of light and colour
-cutmix: 0.5
 confidence: 0.9
 passes: 15                # over the labelled frames, before unlabelled ones are used
 fill_holes: false
@@ -108,6 +108,8 @@ recipe:
   max_steps: "@max_steps"
   max_minutes: "@max_minutes"
   rarity: "@rarity"
+  light: "@light"
+  cutmix: "@cutmix"
   passes: "@passes"
   init: "@init"
 budget: {_target_: monai_surg.engines.Budget, max_steps: "@max_steps", max_minutes: "$@recipe.max_minutes", started: "@started"}
@@ -150,8 +152,8 @@ weak: {_target_: monai_surg.transforms.RandWindowd, size: "$@recipe.window_size"
 strong:
   _target_: Compose
   transforms:
-    - {_target_: monai_surg.transforms.RandSurgicalLightd, strength: "@light"}
-    - {_target_: monai_surg.transforms.RandCutMixd, probability: "@cutmix"}
+    - {_target_: monai_surg.transforms.RandSurgicalLightd, strength: "$@recipe.light"}
+    - {_target_: monai_surg.transforms.RandCutMixd, probability: "$@recipe.cutmix"}
 
 methods:
   consistency:
