@@ -2,7 +2,8 @@
 
 import math
 import time
-from collections.abc import Callable, Iterable, Sequence
+from collections.abc import Callable, Sequence
+from contextlib import closing
 
 import numpy as np
 from torch.utils.data import Dataset
@@ -14,11 +15,10 @@ from monai_surg.data.frames import read_frame, read_frames
 from monai_surg.data.framing import frame_for_network, lit_box, resize
 from monai_surg.data.identity import digest, file_digest
 from monai_surg.data.masks import mask_digest, read_labels
-from monai_surg.data.splits import by_patient
+from monai_surg.data.splits import spread_runs
 from monai_surg.data.targets import Target
 from monai_surg.progress import Progress, say
-
-_RUN_LENGTH = 32  # sampled frames that share one seek into a video
+from monai_surg.threads import READERS, in_threads
 
 
 class CachedFrames(Dataset):
@@ -82,11 +82,10 @@ class CachedFrames(Dataset):
         room = self.cache.limit * 0.8 / (3 * math.prod(self.size) * ranks.count())
         runs = spread_runs(self.data)[ranks.index() :: ranks.count()]
         kept: list[str] = []
-        with Progress("Caching frames") as progress:
-            for done, run in enumerate(runs, 1):
+        with Progress("Caching frames") as progress, closing(in_threads(self.decode_missing, runs, READERS)) as decoded:
+            for done, run in enumerate(decoded, 1):
                 if optional and kept and (time.time() > deadline or len(kept) + len(run) > room):
                     break
-                self.decode_missing(run)
                 if self.guard:
                     for record in run:
                         self.guard(record, self._item(record)["image"])
@@ -101,11 +100,12 @@ class CachedFrames(Dataset):
             self.data = [record for record in self.data if record.name in names]
         self._filled = True
 
-    def decode_missing(self, records: Sequence[Record]) -> None:
-        """Cache those of `records` that are not cached, in one pass over each video."""
+    def decode_missing(self, records: Sequence[Record]) -> Sequence[Record]:
+        """Cache those of `records` that are not cached, in one pass over each video, and return them all."""
         missing = [record for record in records if not all(map(self.cache.touch, self.keys(record).values()))]
         for record, frame in zip(missing, read_frames(missing), strict=True):
             self._store(record, frame)
+        return records
 
     def _item(self, record: Record) -> dict[str, np.ndarray]:
         keys = self.keys(record)
@@ -122,16 +122,6 @@ class CachedFrames(Dataset):
         for name, key in self.keys(record).items():
             self.cache.put(key, item[name], compress=name == "label")
         return item
-
-
-def spread_runs(records: Iterable[Record]) -> list[list[Record]]:
-    """Cut each patient's records into short runs, ordered so that any first few cover all patients, start to end."""
-    ordered = []
-    for frames in by_patient(records).values():
-        runs = [frames[start : start + _RUN_LENGTH] for start in range(0, len(frames), _RUN_LENGTH)]
-        halving = sorted(range(len(runs)), key=lambda index: f"{index:032b}"[::-1])
-        ordered += [(turn, runs[index]) for turn, index in enumerate(halving)]
-    return [run for _, run in sorted(ordered, key=lambda item: item[0])]
 
 
 def input_size(records: Sequence[Record], *, height: int, width: int | None = None, multiple: int = 16) -> list[int]:

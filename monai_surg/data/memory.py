@@ -1,6 +1,5 @@
 """Small facts about files, worked out on all cores and remembered by content in the user's cache folder."""
 
-import os
 import sqlite3
 from collections.abc import Callable, Iterator, Sequence
 from concurrent.futures import ThreadPoolExecutor
@@ -11,6 +10,7 @@ from typing import TypeVar
 from monai_surg.errors import UserError, explain
 from monai_surg.files import cache_folder
 from monai_surg.progress import track
+from monai_surg.threads import READERS
 
 T = TypeVar("T")
 R = TypeVar("R")
@@ -19,7 +19,6 @@ _FILE = "facts-3.sqlite"  # the number is the format's version
 _MOST_FACTS = 400_000
 _BATCH = 32
 _SAVED_EVERY = 4096
-_MOST_THREADS = 8
 
 
 def recall(
@@ -50,7 +49,7 @@ def recall(
     results: list[bytes | UserError] = []
     unsaved: list[tuple[str, bytes]] = []
     starts = range(0, len(items), _BATCH)
-    pool = ThreadPoolExecutor(min(os.cpu_count() or 1, _MOST_THREADS))
+    pool = ThreadPoolExecutor(READERS)
     try:
         for facts, learnt in track(pool.map(batch, starts), title, len(starts)):
             results += facts

@@ -12,6 +12,7 @@ from monai_surg.data.problems import refuse
 from monai_surg.errors import UserError, suggest
 
 _PATIENTS_FOR_A_TEST_SET = 10
+_RUN_LENGTH = 32  # sampled frames that share one seek into a video
 
 
 def by_patient(records: Iterable[Record]) -> dict[str, list[Record]]:
@@ -101,3 +102,13 @@ def take_fraction(records: Sequence[Record], fraction: float, seed: int) -> list
     for frames in by_patient(records).values():
         kept.update(shuffled((record.name for record in frames), seed)[: max(round(fraction * len(frames)), 1)])
     return [record for record in records if record.name in kept]
+
+
+def spread_runs(records: Iterable[Record]) -> list[list[Record]]:
+    """Cut each patient's records into short runs, ordered so that any first few cover all patients, start to end."""
+    ordered = []
+    for frames in by_patient(records).values():
+        runs = [frames[start : start + _RUN_LENGTH] for start in range(0, len(frames), _RUN_LENGTH)]
+        halving = sorted(range(len(runs)), key=lambda index: f"{index:032b}"[::-1])
+        ordered += [(turn, runs[index]) for turn, index in enumerate(halving)]
+    return [run for _, run in sorted(ordered, key=lambda item: item[0])]

@@ -10,8 +10,8 @@ from monai_surg.data.frames import read_frames
 from monai_surg.inference.scored_classes import Together, outputs_of
 from monai_surg.inference.scorer import Scorer
 from monai_surg.inference.scores import Scores
-from monai_surg.inference.threads import in_threads
 from monai_surg.progress import track
+from monai_surg.threads import in_threads
 
 if TYPE_CHECKING:
     from monai_surg.inference.predictor import Prediction, Predictor

@@ -15,8 +15,8 @@ from monai_surg.inference.evaluation import SCORING_THREADS
 from monai_surg.inference.scored_classes import Together
 from monai_surg.inference.scorer import Row, Scorer
 from monai_surg.inference.scores import Scores
-from monai_surg.inference.threads import in_threads
 from monai_surg.progress import say, track
+from monai_surg.threads import in_threads
 
 
 class MaskFolder:

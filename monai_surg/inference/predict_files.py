@@ -15,8 +15,8 @@ from monai_surg.inference.overlay import draw_overlay, save_image, save_maps
 from monai_surg.inference.predict_video import predict_video
 from monai_surg.inference.predictor import Predictor
 from monai_surg.inference.settings import PredictSettings
-from monai_surg.inference.threads import in_threads
 from monai_surg.progress import say, track
+from monai_surg.threads import in_threads
 
 _OWN_NAMES = ("masks", "overlays", "heatmaps", "classes.json")
 

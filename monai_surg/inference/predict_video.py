@@ -20,8 +20,8 @@ from monai_surg.inference.live import LivePredictor
 from monai_surg.inference.overlay import draw_overlay, save_maps
 from monai_surg.inference.predictor import Prediction, Predictor
 from monai_surg.inference.settings import PredictSettings
-from monai_surg.inference.threads import in_threads
 from monai_surg.progress import say, track
+from monai_surg.threads import in_threads
 
 
 class VideoCounts(NamedTuple):

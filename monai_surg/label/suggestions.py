@@ -10,6 +10,7 @@ from monai_surg.data.catalogue import Record
 from monai_surg.data.frames import read_frame
 from monai_surg.data.images import write_image
 from monai_surg.data.layouts import read_catalogue
+from monai_surg.data.splits import spread_runs
 from monai_surg.data.unlabelled import read_unlabelled
 from monai_surg.errors import UserError
 from monai_surg.inference.run import load_predictor, open_run
@@ -20,6 +21,7 @@ from monai_surg.label.split import placed_records
 from monai_surg.label.strategy import DEFAULT_STRATEGY, Strategy
 from monai_surg.label.studies import Studies
 from monai_surg.progress import track
+from monai_surg.threads import READERS, in_threads
 
 
 def suggest_frames(
@@ -50,11 +52,12 @@ def suggest_frames(
     if unlabelled:
         records += [replace(record, name=f"unlabelled/{record.name}") for record in read_unlabelled(unlabelled)]
     if model and strategy in (Strategy.MIXED, Strategy.UNCERTAINTY):
-        scores = FrameScores(data, load_predictor(model.folder, device=device, trust=trust), model_key(model))
+        predictor = load_predictor(model.folder, device=device, trust=trust, throughput=True)
+        scores, workers = FrameScores(data, predictor, model_key(model)), predictor.workers
     else:
-        scores = FrameScores(data)
-    missing = scores.missing(records)
-    list(track(scores.compute(missing), "Ranking", len(missing)))
+        scores, workers = FrameScores(data), READERS
+    runs = spread_runs(scores.missing(records))
+    list(track(in_threads(lambda some: list(scores.compute(some)), runs, workers), "Ranking", len(runs)))
     chosen = list(islice(Ranking(scores.keep(records), labelled, seed).take(strategy), count))
     if not chosen:
         raise UserError(f"{data} has no lit frame without a mask. Add some, or give videos with --unlabelled.")

@@ -18,21 +18,27 @@ def window_around(mask: np.ndarray, padding: float = 0) -> Window:
 def within(mask: np.ndarray, radius: float) -> np.ndarray:
     """Return the pixels whose Euclidean distance to the mask is at most `radius`.
 
-    The disc is laid down row by row, which is exact and several times faster than a distance transform.
+    One pass finds the distance up or down to the mask, which says how wide the disc still is, and a second spreads
+    that sideways. This is exact, and several times faster than a distance transform.
     """
     near = np.zeros(mask.shape, bool)
     if not mask.any():
         return near
-    window = window_around(mask, radius)
-    widened: np.ndarray = mask[window].astype(np.uint8)
-    target, reached = np.zeros_like(widened), 0
-    for shift in range(min(int(radius), len(target) - 1), -1, -1):
-        half_width = int(math.sqrt(radius**2 - shift**2))
-        if half_width > reached:
-            widened = cv2.dilate(widened, np.ones((1, 2 * (half_width - reached) + 1), np.uint8))
-            reached = half_width
-        rows = len(target) - shift
-        target[shift:] |= widened[:rows]
-        target[:rows] |= widened[shift:]
-    near[window] = target.view(bool)
+    window, most = window_around(mask, radius), int(radius) + 1
+    kind = np.min_scalar_type(most)
+    widths = np.array([0, *(int(math.sqrt(radius**2 - away**2)) + 1 for away in reversed(range(most)))], kind)
+    upright = _fade(mask[window] * kind.type(most), most)
+    across = cv2.LUT(upright, np.resize(widths, 256)) if kind == np.uint8 else widths[upright]
+    near[window] = cv2.transpose(_fade(cv2.transpose(across), most)) > 0
     return near
+
+
+def _fade(levels: np.ndarray, most: int) -> np.ndarray:
+    """In place, let each level of up to `most` spread along the first axis, one lower for each pixel that it goes."""
+    step = 1
+    while step < min(most, len(levels)):
+        lower = cv2.subtract(levels, (step, 0, 0, 0))
+        np.maximum(levels[step:], lower[:-step], out=levels[step:])
+        np.maximum(levels[:-step], lower[step:], out=levels[:-step])
+        step *= 2
+    return levels

@@ -1,8 +1,10 @@
 """Finding the frames on which models disagree most."""
 
 from collections.abc import Sequence
+from functools import reduce
 from itertools import zip_longest
 
+import cv2
 import numpy as np
 
 from monai_surg.data.catalogue import Record, class_key
@@ -13,6 +15,7 @@ from monai_surg.inference.scored_classes import in_common, outputs_of, scored_cl
 from monai_surg.inference.scorer import Scorer
 from monai_surg.metrics.overlap import pixel_counts
 from monai_surg.progress import track
+from monai_surg.threads import in_threads
 
 
 class Panel:
@@ -30,7 +33,7 @@ class Panel:
         table = np.zeros(256, np.uint8)
         for shared, values in enumerate(self._values[model], 1):
             table[values] = shared
-        return table[prediction.mask()]
+        return cv2.LUT(prediction.mask(), table)
 
     def heat(self, model: int, prediction: Prediction) -> np.ndarray:
         """The (shared classes, h, w) probabilities."""
@@ -45,12 +48,16 @@ class Panel:
         wanted = {class_key(part) for parts in self.outputs.values() for part in parts}
         annotated = all(record.mask and wanted <= set(map(class_key, record.mask.covers)) for record in records)
         scorer = Scorer(self.outputs, records) if annotated else None
-        dispute = {}
-        for record, frame in track(zip(records, read_ahead(records), strict=True), "Comparing", len(records)):
+
+        def measure(record: Record, frame: np.ndarray) -> tuple[float, float] | None:
             masks = [self.mask(model, predictor(frame)) for model, predictor in enumerate(self.predictors)]
-            differing = float(np.mean(np.ptp(masks, axis=0) > 0))
-            if differing:
-                dispute[record.name] = (_iou_range(scorer, record, masks) if scorer else 0, differing)
+            differs = reduce(np.logical_or, (mask != masks[0] for mask in masks[1:]))
+            differing = np.count_nonzero(differs) / differs.size
+            return (_iou_range(scorer, record, masks) if scorer else 0, differing) if differing else None
+
+        frames, workers = zip(records, read_ahead(records), strict=True), min(p.workers for p in self.predictors)
+        measured = track(in_threads(lambda pair: measure(*pair), frames, workers), "Comparing", len(records))
+        dispute = {record.name: found for record, found in zip(records, measured, strict=True) if found}
         ordered = sorted((r for r in records if r.name in dispute), key=lambda r: dispute[r.name], reverse=True)
         return [record for turn in zip_longest(*by_patient(ordered).values()) for record in turn if record][:count]
 

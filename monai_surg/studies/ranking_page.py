@@ -48,7 +48,7 @@ def prepare_ranking(
         raise UserError("One run or another trained on every patient of this data. Give frames of other patients.")
     if trained:
         say(f"Left out: {len(trained)} patients that a run trained on.")
-    panel = Panel([inference.load_predictor(run, device=device, trust=trust) for run in runs], only)
+    panel = Panel([inference.load_predictor(run, device=device, trust=trust, throughput=True) for run in runs], only)
     chosen = panel.most_disputed(records, frames)
     if not chosen:
         raise UserError("The runs draw the same masks on every frame, so there is nothing to rank. Give other runs.")

@@ -2,15 +2,16 @@
 
 import os
 import shutil
-import subprocess
 import sys
 import time
 from collections.abc import Iterator
+from contextlib import suppress
 from itertools import cycle, islice
 from pathlib import Path
 
 import cv2
 import numpy as np
+import psutil
 
 from benchmarks import Figure, seconds
 from benchmarks._server import COMMAND, label_server
@@ -65,12 +66,15 @@ def measure(data: Path, scratch: Path) -> Iterator[Figure]:
 def _run(command: list[str], folder: Path) -> tuple[float, float]:
     """The seconds that a command takes, and its peak memory in GB."""
     with (folder / "output.txt").open("w") as output:
-        started = time.perf_counter()
-        process = subprocess.Popen(command, cwd=folder, stdout=output, stderr=output)
-        _, status, usage = os.wait4(process.pid, 0)
-    if status:
+        started, peak = time.perf_counter(), 0
+        process = psutil.Popen(command, cwd=folder, stdout=output, stderr=output)
+        while process.poll() is None:
+            with suppress(psutil.NoSuchProcess):
+                peak = max(peak, process.memory_info().rss)
+            time.sleep(0.05)
+    if process.returncode:
         raise RuntimeError((folder / "output.txt").read_text())
-    return time.perf_counter() - started, usage.ru_maxrss / 1e6
+    return time.perf_counter() - started, peak / 1e9
 
 
 def _through_monai_label(name: str, folder: Path) -> Iterator[Figure]:
@@ -83,7 +87,7 @@ def _through_monai_label(name: str, folder: Path) -> Iterator[Figure]:
         cv2.imwrite(str(labels / f"{patient}__{frame.stem}.png"), liver.view(np.uint8))
     started = time.perf_counter()
     with label_server(folder / "studies", "--classes", "liver") as client:
-        (model,) = client.info()["models"]
+        (model,) = client.info()["trainers"]
         yield Figure(f"{name}, label, until it answers", time.perf_counter() - started, "s")
         started = time.perf_counter()
         client.train_start(model, {"max_steps": STEPS})

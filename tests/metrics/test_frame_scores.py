@@ -26,7 +26,7 @@ def blobs(seed, level):
 masks = st.builds(blobs, st.integers(0, 10**6), st.sampled_from([0.02, 0.5, 0.9, 0.995]))
 
 
-@given(masks, st.floats(0, 80))
+@given(masks, st.floats(0, 80) | st.floats(250, 260))
 def test_the_neighbourhood_is_euclidean(mask, radius):
     assert np.array_equal(within(mask, radius), ndimage.distance_transform_edt(~mask) <= radius)
 

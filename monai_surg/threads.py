@@ -1,5 +1,6 @@
 """Overlapping the stages of a stream. The libraries that do the work release the interpreter's lock."""
 
+import os
 from collections import deque
 from collections.abc import Callable, Generator, Iterable
 from concurrent.futures import Future, ThreadPoolExecutor
@@ -7,6 +8,9 @@ from typing import TypeVar
 
 T = TypeVar("T")
 U = TypeVar("U")
+
+READERS = min(os.cpu_count() or 1, 8)
+"""The threads that decode frames. Each holds a few, which bounds their number."""
 
 
 def in_threads(work: Callable[[T], U], items: Iterable[T], workers: int) -> Generator[U, None, None]:
