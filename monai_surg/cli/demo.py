@@ -6,6 +6,7 @@ from typing import Annotated
 import typer
 
 from monai_surg.cli import training_options as options
+from monai_surg.cli.data_options import DataOptions, parse_data_options
 from monai_surg.cli.evaluate import evaluate
 from monai_surg.cli.options import Device
 from monai_surg.files import require_vacant
@@ -23,6 +24,7 @@ def demo(
     minutes: options.Minutes = 1.25,
     steps: options.Steps = None,
     device: Device = "auto",
+    data_options: DataOptions = None,
 ) -> None:
     """Train a small model, score it and draw overlays, in under two minutes and with no download."""
     out = out or next(path for number in range(1, 10**6) if not (path := Path("demo", str(number))).exists())
@@ -40,11 +42,13 @@ def demo(
     from monai_surg.inference.settings import PredictSettings, Style
 
     source = data or synthetic.write_dataset(out / "data", patients=_PATIENTS, frames=6, unlabelled=6)
-    found = select_data(source, classes=classes).classes
+    reading = parse_data_options(data_options)
+    found = select_data(source, classes=classes, options=reading).classes
     run = train(
         "liver_mean_teacher",
         quick=True,
         dataset_dir=source,
+        data_options=reading,
         output_dir=out / "run",
         classes=found if classes or not data else [name for name in found if class_key(name) == "liver"] or found,
         **({"max_steps": steps} if steps else {"max_minutes": minutes, "started": options.process_started()}),
@@ -55,7 +59,7 @@ def demo(
         fill_holes=False,
         device=device,
     )
-    evaluate([run.folder, source], out=out / "scores", device=device)
+    evaluate([run.folder, source], out=out / "scores", data_options=data_options, device=device)
 
     shown = out / "unseen"
     if data:

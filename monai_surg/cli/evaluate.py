@@ -8,7 +8,8 @@ from typing import Annotated
 import typer
 
 from monai_surg.cli.data_options import DataOptions, parse_data_options
-from monai_surg.cli.options import Device, Json, Trust, comma_separated
+from monai_surg.cli.options import Device, Json, Trust
+from monai_surg.data.catalogue import split_names
 from monai_surg.errors import UserError
 from monai_surg.files import require_vacant
 from monai_surg.progress import say
@@ -49,10 +50,10 @@ def evaluate(
     if out:
         require_vacant(out)
     run = None if masks else inference.open_run(paths[0])
-    names = [part for parts in outputs_of(run.spec).values() for part in parts] if run else comma_separated(classes)
+    names = run.spec.data_classes if run else split_names(classes)
     catalogue = read_catalogue(paths[1:] if run else paths, classes=names or None, **parse_data_options(data_options))
     cohort = choose_cohort(catalogue, run, split)
-    unions = [comma_separated(group) for group in together or ()]
+    unions = [split_names(group) for group in together or ()]
     if run:
         scorer = Scorer(outputs_of(run.spec), cohort.records, unions)  # a mistake is answered before the model loads
         predictor = inference.load_predictor(run.folder, device=device, trust=trust)

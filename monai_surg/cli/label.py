@@ -10,6 +10,7 @@ import typer
 from monai_surg.cli import training_options as options
 from monai_surg.cli.data_options import DataOptions, parse_data_options
 from monai_surg.cli.options import Device, Json, Trust
+from monai_surg.data.catalogue import split_names
 from monai_surg.files import require_vacant
 from monai_surg.label.strategy import DEFAULT_STRATEGY, Strategy
 from monai_surg.progress import say
@@ -33,7 +34,6 @@ def label(
     trust: Trust = False,
 ) -> None:
     """Start MONAI Label: outline frames, train, correct the proposals, and get the most useful frame next."""
-    from monai_surg.data.catalogue import split_names
     from monai_surg.engines.bundles import DEFAULT_BUNDLE
     from monai_surg.label.models import Models
     from monai_surg.label.plan import Plan

@@ -12,8 +12,3 @@ Device = Annotated[str, typer.Option(help="auto, cpu, cuda or cuda:N.")]
 Trust = Annotated[bool, typer.Option("--trust", help="Allow a run whose network is a class of your own.")]
 Json = Annotated[bool, typer.Option("--json", help="Print the figures as JSON.")]
 OneClass = Annotated[str | None, typer.Option("--class", help="One class, in place of all that the runs share.")]
-
-
-def comma_separated(text: str) -> list[str]:
-    """The items of an option such as `a,b`."""
-    return [item.strip() for item in text.split(",") if item.strip()]

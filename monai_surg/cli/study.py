@@ -14,8 +14,9 @@ import typer
 
 from monai_surg.cli import training_options as options
 from monai_surg.cli.data_options import DataOptions, parse_data_options
-from monai_surg.cli.options import Data, Device, Json, comma_separated
+from monai_surg.cli.options import Data, Device, Json
 from monai_surg.cli.rank import rank
+from monai_surg.data.catalogue import split_names
 from monai_surg.errors import UserError, suggest
 from monai_surg.progress import say
 
@@ -35,6 +36,7 @@ class Shared:
     bundle: Annotated[str | None, typer.Option(help="As for train. A preset brings its own.")] = None
     classes: options.Classes = None
     unlabelled: options.Unlabelled = None
+    exclude: options.Exclude = None
     labelled_fraction: options.LabelledFraction = None
     minutes: options.Minutes = None
     steps: options.Steps = None
@@ -65,6 +67,7 @@ class Shared:
             dataset_dir=self.data,
             classes=self.classes,
             unlabelled_dir=self.unlabelled,
+            exclude=self.exclude,
             labelled_fraction=self.labelled_fraction,
             max_minutes=self.minutes,
             max_steps=self.steps,
@@ -154,7 +157,7 @@ def ablation(
     arms = [each for each in arms if each.name not in (skip or ())]
     if len(arms) < 2:
         raise UserError("An ablation needs two arms. Give --preset, --vary ID=A,B or --arm twice.")
-    metrics = comma_separated(metric) if metric else base.metrics
+    metrics = split_names(metric) if metric else base.metrics
     for name in metrics:
         require_metric(name)
     results = shared.study(base.bundle, base.set_aside).run(arms, f"ablation {preset or ''}".strip())
@@ -200,6 +203,6 @@ def _values(text: str) -> list[str]:
 
 def _fractions(text: str) -> list[float]:
     try:
-        return [float(item[:-1]) / 100 if item.endswith("%") else float(item) for item in comma_separated(text)]
+        return [float(item[:-1]) / 100 if item.endswith("%") else float(item) for item in split_names(text)]
     except ValueError as error:
         raise UserError(f"'{text}' is not a list of fractions. Write it like 0.02,0.1,1.") from error

@@ -88,7 +88,8 @@ class Catalogue:
 
 def split_names(names: str | Sequence[str]) -> list[str]:
     """Return the names in a sequence, or in text with commas."""
-    return [str(name).strip() for name in (names.split(",") if isinstance(names, str) else names)]
+    items = names.split(",") if isinstance(names, str) else names
+    return [name for item in items if (name := str(item).strip())]
 
 
 def class_key(name: str) -> str:

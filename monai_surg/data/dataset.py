@@ -11,14 +11,14 @@ from torch.utils.data import Dataset
 from monai_surg import ranks
 from monai_surg.data.cache import FrameCache
 from monai_surg.data.catalogue import Record
-from monai_surg.data.frames import read_frame, read_frames
+from monai_surg.data.frames import read_frame, read_frames, readers_for
 from monai_surg.data.framing import frame_for_network, lit_box, resize
 from monai_surg.data.identity import digest, file_digest
 from monai_surg.data.masks import mask_digest, read_labels
 from monai_surg.data.splits import spread_runs
 from monai_surg.data.targets import Target
 from monai_surg.progress import Progress, say
-from monai_surg.threads import READERS, in_threads
+from monai_surg.threads import in_threads
 
 
 class CachedFrames(Dataset):
@@ -82,7 +82,8 @@ class CachedFrames(Dataset):
         room = self.cache.limit * 0.8 / (3 * math.prod(self.size) * ranks.count())
         runs = spread_runs(self.data)[ranks.index() :: ranks.count()]
         kept: list[str] = []
-        with Progress("Caching frames") as progress, closing(in_threads(self.decode_missing, runs, READERS)) as decoded:
+        decoded = in_threads(self.decode_missing, runs, readers_for(self.data))
+        with Progress("Caching frames") as progress, closing(decoded):
             for done, run in enumerate(decoded, 1):
                 if optional and kept and (time.time() > deadline or len(kept) + len(run) > room):
                     break

@@ -10,12 +10,19 @@ from monai_surg.data.catalogue import Record
 from monai_surg.data.images import image_shape, read_image, suffix_of
 from monai_surg.data.medical import MEDICAL_SUFFIXES, read_header
 from monai_surg.data.video import VIDEO_SUFFIXES, frame_times, read_video_frames, sample_indices
+from monai_surg.threads import READERS
 
 _STACK_FPS = 25  # stacks seldom state a rate that can be trusted
 
 
 def is_video(path: Path) -> bool:
     return suffix_of(path) in VIDEO_SUFFIXES
+
+
+def readers_for(records: Iterable[Record]) -> int:
+    """How many threads should read different patients at once. A stack is loaded whole, and only two are kept."""
+    paths = (path for record in records for path in (record.image, record.mask and record.mask.path) if path)
+    return 1 if any(suffix_of(path) in MEDICAL_SUFFIXES for path in paths) else READERS
 
 
 def frame_count(path: Path) -> int | None:

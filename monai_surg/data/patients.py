@@ -2,6 +2,7 @@
 
 import re
 import unicodedata
+from collections.abc import Iterable
 from functools import lru_cache
 
 _SPLITS = {
@@ -48,3 +49,26 @@ def patient_key(patient: str) -> str:
     """The form in which patients are compared: case, how accents are stored and leading zeros do not matter."""
     key = unicodedata.normalize("NFKC", " ".join(patient.split())).casefold()
     return key.lstrip("0") or "0" if key.isdigit() else key
+
+
+class Roster:
+    """Recognises known patients in the names of raw files, which no layout has tied to anyone."""
+
+    def __init__(self, patients: Iterable[str]) -> None:
+        self._known: dict[tuple[str, ...], set[str]] = {}
+        for patient in patients:
+            self._known.setdefault(_words(patient), set()).add(patient)
+
+    def named_in(self, name: str, patient: str) -> set[str]:
+        """Those whose name starts a folder or the file of a frame's `name`, as `case07` does `ward/Case 7_part2/3`.
+
+        A name that is only a number is looked for in the frame's own `patient` alone, since frames are numbered too.
+        """
+        parts = [words for words in map(_words, name.split("/")) if not "".join(words[:1]).isdigit()]
+        starts = (words[:length] for words in (_words(patient), *parts) for length in range(1, len(words) + 1))
+        return {found for start in starts for found in self._known.get(start, ())}
+
+
+@lru_cache(maxsize=1024)
+def _words(name: str) -> tuple[str, ...]:
+    return tuple(map(patient_key, re.findall(r"\d+|[^\W\d_]+", patient_key(name)))) or (name,)

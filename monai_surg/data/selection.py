@@ -1,6 +1,6 @@
 """Which frames a run trains on, which it is scored on, and which it must never see."""
 
-from collections.abc import Collection, Mapping, Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, replace
 from functools import cached_property
 from pathlib import Path
@@ -12,14 +12,14 @@ from monai_surg.data.catalogue import Catalogue, Record
 from monai_surg.data.checks import check_for_training
 from monai_surg.data.frames import is_video
 from monai_surg.data.identity import digest, file_digest
-from monai_surg.data.intervals import read_intervals
+from monai_surg.data.intervals import Intervals, read_intervals
 from monai_surg.data.layouts import read_catalogue
 from monai_surg.data.leaks import HeldOutFrames
 from monai_surg.data.masks import mask_digest
-from monai_surg.data.splits import assign_splits, by_patient, shuffled, take_fraction
+from monai_surg.data.splits import assign_splits, by_patient, hold_out, shuffled, take_fraction
 from monai_surg.data.unlabelled import read_unlabelled, without_patients
 from monai_surg.data.video import frame_times
-from monai_surg.errors import UserError, suggest
+from monai_surg.errors import UserError
 from monai_surg.progress import say
 
 
@@ -29,6 +29,7 @@ class Selection:
 
     Attributes:
         held_out: every frame of the validation and test patients, with or without a mask.
+        merged: whether the model has one output for all of `classes`.
         pixels: for each labelled record's name, the pixel count of each class that it shows.
     """
 
@@ -39,6 +40,7 @@ class Selection:
     test: tuple[Record, ...]
     held_out: tuple[Record, ...]
     pixels: Mapping[str, Mapping[str, int]]
+    merged: bool = False
 
     @cached_property
     def fingerprint(self) -> str:
@@ -68,6 +70,7 @@ def select_data(
     *,
     unlabelled_dir: str | Path | None = None,
     classes: str | Sequence[str] | None = None,
+    merged: bool = False,
     labelled_fraction: float = 1.0,
     unlabelled_fraction: float = 1.0,
     patient_fraction: float = 1.0,
@@ -83,6 +86,7 @@ def select_data(
     """Read, split and check the data, and draw the fractions.
 
     Args:
+        merged: whether the model has one output for all of `classes`. A mask must then cover them all to be used.
         labelled_fraction: of each training patient's masks. Frames that lose theirs join the unlabelled pool.
         unlabelled_fraction: of that whole pool.
         patient_fraction: of the training patients. The others are not used at all.
@@ -94,15 +98,17 @@ def select_data(
         options: passed to `read_catalogue`.
     """
     catalogue = read_catalogue(dataset_dir, classes=classes, **(options or {}))
-    catalogue = assign_splits(_hold_out(catalogue, test_patients or ()), seed=split_seed, val_patients=val_patients)
+    catalogue = assign_splits(hold_out(catalogue, test_patients), seed=split_seed, val_patients=val_patients)
     wanted = catalogue.find_classes(classes)
     unseen = tuple(record for record in catalogue.records if record.split != "train")
     held_out = {record.patient for record in unseen}
     raw = read_unlabelled(Path(unlabelled_dir), rate=unlabelled_rate) if unlabelled_dir else []
+    intervals = _read_exclusions(Path(exclude), (*catalogue.records, *raw)) if exclude else None
     raw = [replace(record, name=f"unlabelled/{record.name}") for record in without_patients(raw, held_out)]
     pixels = check_for_training(catalogue, raw)
 
-    annotated = [record for record in catalogue.records if record.mask and set(record.mask.covers) & set(wanted)]
+    enough = all if merged else any
+    annotated = [r for r in catalogue.records if r.mask and enough(name in r.mask.covers for name in wanted)]
     patients = shuffled({record.patient for record in annotated} - held_out, seed)
     dropped = set(patients[max(round(patient_fraction * len(patients)), 1) :])
     unused = held_out | dropped
@@ -110,8 +116,8 @@ def select_data(
     taken = set() if fixed_pool else {record.name for record in labelled}
     pool = [replace(r, mask=None) for r in catalogue.records if r.patient not in unused and r.name not in taken]
     pool += without_patients(raw, dropped)
-    if exclude:
-        pool = _outside(pool, Path(exclude))
+    if intervals:
+        pool = _outside(pool, intervals)
     validation, test = ([record for record in annotated if record.split == split] for split in ("val", "test"))
     where = dataset_dir if isinstance(dataset_dir, str | Path) else ", ".join(map(str, dataset_dir))
     if not labelled or not validation:
@@ -128,22 +134,20 @@ def select_data(
             raise UserError(f"{problem} Outline some frames that do{other}.")
         say(f"{problem} The model is trained for the other classes.")
     unlabelled = take_fraction(pool, unlabelled_fraction, seed)
-    return Selection(present, tuple(labelled), tuple(unlabelled), tuple(validation), tuple(test), unseen, pixels)
+    return Selection(
+        present, tuple(labelled), tuple(unlabelled), tuple(validation), tuple(test), unseen, pixels, merged
+    )
 
 
-def _hold_out(catalogue: Catalogue, patients: Collection[str]) -> Catalogue:
-    known = {record.patient for record in catalogue.records}
-    for patient in set(patients) - known:
-        raise UserError(f"test_patients names '{patient}', who is not in the data.{suggest(patient, known)}")
-    records = tuple(replace(r, split="test") if r.patient in patients else r for r in catalogue.records)
-    return replace(catalogue, records=records)
-
-
-def _outside(records: Sequence[Record], table: Path) -> list[Record]:
-    """Leave out the frames of videos whose time lies in one of the table's intervals."""
+def _read_exclusions(table: Path, records: Sequence[Record]) -> Intervals:
     intervals = read_intervals(table)
-    videos = {record.image for record in records if is_video(record.image)}
-    if unmatched := intervals.unmatched(videos):
+    if unmatched := intervals.unmatched(filter(is_video, {record.image for record in records})):
         raise UserError(f"{table} names {', '.join(unmatched)}, which is not among the videos. Correct or remove it.")
+    return intervals
+
+
+def _outside(records: Sequence[Record], intervals: Intervals) -> list[Record]:
+    """Leave out the frames of videos whose time lies in one of the intervals."""
+    videos = filter(is_video, {record.image for record in records})
     covered = {video: intervals.covers(video, frame_times(video)) for video in videos}
     return [record for record in records if record.image not in covered or not covered[record.image][record.frame]]

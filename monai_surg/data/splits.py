@@ -3,6 +3,7 @@
 from collections import defaultdict
 from collections.abc import Iterable, Sequence
 from dataclasses import replace
+from itertools import zip_longest
 
 from monai_surg.data.catalogue import Catalogue, Record, split_names
 from monai_surg.data.identity import digest
@@ -21,6 +22,11 @@ def by_patient(records: Iterable[Record]) -> dict[str, list[Record]]:
     for record in records:
         groups[record.patient].append(record)
     return dict(groups)
+
+
+def in_turns(records: Iterable[Record]) -> list[Record]:
+    """Order records so that each patient's first comes before anyone's second, and so on."""
+    return [record for turn in zip_longest(*by_patient(records).values()) for record in turn if record]
 
 
 def shuffled(names: Iterable[str], seed: int) -> list[str]:
@@ -58,7 +64,7 @@ def assign_splits(catalogue: Catalogue, *, seed: int = 0, val_patients: Sequence
     labelled = by_patient(record for record in catalogue.records if record.mask)
     if val_patients is not None:
         splits = {patient: split for patient, split in own.items() if split == "test"}
-        splits |= dict.fromkeys(_find(val_patients, list(labelled)), "val")
+        splits |= dict.fromkeys(_find("val_patients", val_patients, list(labelled), "has no masks"), "val")
     else:
         sources = defaultdict(list)
         for patient, frames in labelled.items():
@@ -72,12 +78,19 @@ def assign_splits(catalogue: Catalogue, *, seed: int = 0, val_patients: Sequence
     return replace(catalogue, records=records)
 
 
-def _find(names: Sequence[str], patients: list[str]) -> list[str]:
+def hold_out(catalogue: Catalogue, test_patients: Sequence[str] | None) -> Catalogue:
+    """Make these patients test patients, besides the data's own."""
+    test = set(_find("test_patients", test_patients or (), list(by_patient(catalogue.records)), "is not in the data"))
+    records = tuple(replace(r, split="test") if r.patient in test else r for r in catalogue.records)
+    return replace(catalogue, records=records)
+
+
+def _find(setting: str, names: Sequence[str], patients: list[str], otherwise: str) -> list[str]:
     known = {patient_key(patient): patient for patient in patients}
     wanted = split_names(str(names) if isinstance(names, int) else names)
     for name in wanted:
         if patient_key(name) not in known:
-            raise UserError(f"val_patients names '{name}', who has no masks.{suggest(name, patients)}")
+            raise UserError(f"{setting} names '{name}', who {otherwise}.{suggest(name, patients)}")
     return [name if name in patients else known[patient_key(name)] for name in wanted]
 
 

@@ -1,13 +1,12 @@
 """Raw videos and frames as records without masks."""
 
-import re
 from collections.abc import Collection, Sequence
 from pathlib import Path
 
 from monai_surg.data.catalogue import Record
 from monai_surg.data.frames import sample_frames
 from monai_surg.data.images import IMAGE_SUFFIXES, list_files, name_below
-from monai_surg.data.patients import patient_folder
+from monai_surg.data.patients import Roster, patient_folder
 from monai_surg.data.video import VIDEO_SUFFIXES
 from monai_surg.errors import UserError
 from monai_surg.progress import say
@@ -45,10 +44,8 @@ def read_unlabelled(source: Path, *, rate: float = 1.0) -> list[Record]:
 
 def without_patients(records: Sequence[Record], patients: Collection[str]) -> list[Record]:
     """Leave out the records that are named after one of `patients`, such as `video17_part2.mp4`, and say so."""
-    if not patients:
-        return list(records)
-    starts = re.compile(rf"({'|'.join(map(re.escape, patients))})(?![^\W_])", re.IGNORECASE)
-    left_out = set(filter(starts.match, {record.patient for record in records}))
-    if left_out:
-        say(f"Left out of the unlabelled data, as held-out patients: {', '.join(sorted(left_out))}.")
-    return [record for record in records if record.patient not in left_out]
+    roster = Roster(patients)
+    named = [roster.named_in(record.name, record.patient) for record in records]
+    if left_out := set().union(*named):
+        say(f"Left out of the unlabelled data, as named after held-out patients: {', '.join(sorted(left_out))}.")
+    return [record for record, found in zip(records, named, strict=True) if not found]

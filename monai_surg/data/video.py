@@ -1,7 +1,6 @@
 """Reading video through PyAV. Frame n is the nth frame in display order, as a player shows it."""
 
 from collections.abc import Iterator, Sequence
-from fractions import Fraction
 from itertools import chain
 from pathlib import Path
 from typing import TYPE_CHECKING
@@ -16,25 +15,10 @@ if TYPE_CHECKING:
     from av import VideoFrame, VideoStream
     from av.container import InputContainer
 
-__all__ = [
-    "VIDEO_SUFFIXES",
-    "decode_video",
-    "frame_times",
-    "open_video",
-    "read_video_frames",
-    "sample_indices",
-    "to_rgb",
-]
-
 VIDEO_SUFFIXES = frozenset(
     {".mp4", ".m4v", ".mov", ".mkv", ".avi", ".webm", ".mpg", ".mpeg", ".wmv", ".mts", ".m2ts", ".ts", ".mxf", ".flv"}
 )
 _FRAMES_WORTH_A_SEEK = 8
-
-
-def to_rgb(frame: "VideoFrame", aspect: Fraction | None = None) -> np.ndarray:
-    """Return a decoded frame as (3, H, W) RGB, as a player shows it. `aspect` is the stream's sample aspect ratio."""
-    return Display(frame, (frame.height, frame.width), aspect)(frame)
 
 
 def frame_times(path: Path) -> np.ndarray:

@@ -88,7 +88,7 @@ def index_video(path: Path) -> VideoIndex:
     return _index(path, path.stat().st_ctime_ns)
 
 
-@lru_cache(maxsize=64)
+@lru_cache(maxsize=1024)
 def _index(path: Path, _changed: int) -> VideoIndex:
     with open_video(path) as (container, stream):
         unit, rate = float(stream.time_base or 1), float(stream.guessed_rate or 25)

@@ -24,6 +24,17 @@ def bundles_folder() -> Path:
     return package / "bundles" if (package / "bundles").is_dir() else package.parent / "bundles"
 
 
+def bundle_configs(bundle: str) -> Path:
+    """The `configs/` of an installed bundle, by its name, or of the user's own, by its folder."""
+    installed = sorted(path.name for path in bundles_folder().iterdir())
+    configs = (bundles_folder() / bundle if bundle in installed else Path(bundle)) / "configs"
+    if not (configs / "train.yaml").is_file():
+        raise UserError(
+            f"There is no bundle '{bundle}'.{suggest(bundle, installed)} Choose from {', '.join(installed)}."
+        )
+    return configs
+
+
 def train(
     bundle: str = DEFAULT_BUNDLE,
     *,
@@ -59,12 +70,7 @@ def check_settings(bundle: str = DEFAULT_BUNDLE, *, quick: bool = False, **setti
 def _initialized(bundle: str, quick: bool, overlays: Sequence[str], settings: dict[str, Any]) -> "ConfigWorkflow":
     from monai.bundle import ConfigWorkflow
 
-    installed = sorted(path.name for path in bundles_folder().iterdir())
-    configs = (bundles_folder() / bundle if bundle in installed else Path(bundle)) / "configs"
-    if not (configs / "train.yaml").is_file():
-        raise UserError(
-            f"There is no bundle '{bundle}'.{suggest(bundle, installed)} Choose from {', '.join(installed)}."
-        )
+    configs = bundle_configs(bundle)
     names = ["train", *(["quick"] if quick and (configs / "quick.yaml").exists() else []), *overlays]
     logging.disable(logging.WARNING)  # it would warn, on standard output, that logging is left to the caller
     try:

@@ -14,24 +14,20 @@ from monai_surg.inference.spec import ModelSpec
 
 
 class TeacherRun:
-    """The network, spec and classes of the run in `folder`."""
+    """The network and spec of the run in `folder`, and whether its one output is several classes `merged`."""
 
     def __init__(self, folder: Path | None, device: torch.device) -> None:
         if folder is None:
             raise UserError("Distillation needs a teacher. Set teacher_run to a trained run.")
         run = open_run(folder)
         self.spec = run.spec
+        self.merged = len(run.spec.classes) < len(run.spec.data_classes)
         self.network = run.network(device=str(device))
-
-    @property
-    def classes(self) -> Sequence[str]:
-        """The classes of the data that the teacher's outputs stand for."""
-        return tuple(part for name in self.spec.classes for part in self.spec.parts_of(name))
 
     def target(self, data: Selection) -> Target:
         """True labels in the form of the teacher's output."""
-        return Heatmap(data.classes, "hard") if len(self.spec.classes) < len(data.classes) else OneHot(data.classes)
+        return Heatmap(data.classes, "hard") if self.merged else OneHot(data.classes)
 
-    def student_spec(self, size: Sequence[int]) -> ModelSpec:
+    def student_spec(self, size: Sequence[int], fill_holes: bool) -> ModelSpec:
         """The teacher's spec at another size."""
-        return replace(self.spec, size=(size[0], size[1]))
+        return replace(self.spec, size=(size[0], size[1]), fill_holes=fill_holes)

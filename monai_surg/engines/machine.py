@@ -27,7 +27,7 @@ def tune(device: torch.device) -> None:
         libc.mallopt(_M_TRIM_THRESHOLD, 2**31 - 1)
 
 
-def faster_precision(network: nn.Module, size: tuple[int, int], batch_size: int) -> str:
+def faster_precision(network: nn.Module, size: tuple[int, ...], batch_size: int) -> str:
     """Return "float32" or "bfloat16", whichever trains this network faster here. It is measured once."""
     device = next(network.parameters()).device
     cuda = device.type == "cuda"

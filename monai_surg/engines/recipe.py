@@ -54,7 +54,7 @@ class Recipe:
         encoder_rate: float | None = None,
         max_steps: int | None = None,
         max_minutes: float | None = None,
-        rarity: float = 0,
+        rarity: float | None = None,
         light: float | None = None,
         cutmix: float | None = None,
         passes: float = 0,
@@ -65,8 +65,10 @@ class Recipe:
         thin = any(np.median(column[column > 0]) < _THIN for column in areas.T)
         if init:
             earlier = _earlier_network(init)
-            encoder, (height, width) = encoder or earlier["encoder"], earlier["size"]
-            decoder_width = decoder_width or earlier.get("width")
+            encoder, decoder_width = encoder or earlier["encoder"], decoder_width or earlier.get("width")
+            height, width = height or earlier["size"][0], width or earlier["size"][1]
+            if second_view is None:
+                second_view = (earlier.get("second_view") or [0])[0] / earlier["size"][0]
         self.decoder_width = decoder_width or 48
         self.encoder = encoder or _ENCODER
         patch, any_size = architecture(self.encoder)
@@ -76,10 +78,12 @@ class Recipe:
         self.second_view = second_view if second_view is not None else (1 if thin else _COARSE) * scales
         if not any_size and (self.window < 1 or 0 < self.second_view < 1):
             raise UserError(f"The encoder '{self.encoder}' takes one size only. Set window to 1 and second_view to 0.")
-        self.zoom = [0.86 * (self.second_view or 1), 1.3]
+        self.zoom = [0.86 * (self.second_view or 1), 1.3 if self.window < 1 else 1.4]
         wanted = height or _HEIGHTS["gpu" if cuda else "scales" if scales else "one size"][thin]
         height, width = _rounded(wanted, multiple), width and _rounded(width, multiple)
         self.size = input_size(data.labelled, height=height, width=width, multiple=multiple)
+        if init and self.size != earlier["size"]:
+            raise UserError(f"{init} keeps its height and width, {earlier['size']}. Leave out those or init.")
         self.window_size = _scaled(self.size, self.window, multiple) if self.window < 1 else None
         self.second_size = _scaled(self.size, self.second_view, multiple) if self.second_view else None
         self.weights = weights or ("none" if init else _hub_name(self.encoder))
@@ -87,12 +91,16 @@ class Recipe:
         self.batch_size = batch_size or (16 if cuda else 4) * ranks.count()
         self.first_unlabelled_step = round(passes * len(data.labelled) / self.batch_size / self.window**2)
         self.frozen = frozen if frozen is not None else 0.5 if pretrained and not cuda else 0.0
-        self.encoder_rate = encoder_rate or (2e-3 if not pretrained else 1e-4 if patch else 5e-4)
+        usual_rate = 2e-3 if not pretrained else 1e-4 if patch else 5e-4
+        self.encoder_rate = encoder_rate if encoder_rate is not None else usual_rate
         # Only its colour and what lies around it tell an artery from a duct, so harsh views cost a thin class dearly.
         self.light = light if light is not None else 1.0 if thin else 1.5
         self.cutmix = cutmix if cutmix is not None else 0.0 if thin else 0.5
+        # Windows already favour small classes. Without them or weights an artery is never learnt; with both, too wide.
+        self.rarity = rarity if rarity is not None else 0.1 if self.window < 1 else 0.35
         shares = areas.mean(0)
-        self.class_weights = (np.array([max(1 - shares.sum(), shares.min()), *shares]) ** -rarity).round(3).tolist()
+        shares = np.array([max(1 - shares.sum(), shares.min()), *shares])
+        self.class_weights = (shares**-self.rarity).round(3).tolist()
 
         self.max_minutes = max_minutes or (None if max_steps else 20 if thin else 10)
         if not (max_steps or max_minutes):
@@ -110,10 +118,11 @@ def _scaled(size: list[int], scale: float, multiple: int) -> list[int]:
 
 
 def _areas(data: Selection) -> np.ndarray:
-    """The share of each labelled frame that each class covers, as (frames, classes)."""
+    """The share of each labelled frame that each output covers, as (frames, outputs)."""
     sizes = {record.patient: record for record in data.labelled}
     pixels = {patient: read_frame(record)[0].size for patient, record in sizes.items()}
-    return np.array([[data.pixels[r.name].get(c, 0) / pixels[r.patient] for c in data.classes] for r in data.labelled])
+    areas = np.array([[data.pixels[r.name].get(c, 0) / pixels[r.patient] for c in data.classes] for r in data.labelled])
+    return areas.sum(1, keepdims=True) if data.merged else areas
 
 
 def _hub_name(encoder: str) -> str:

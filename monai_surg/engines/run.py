@@ -11,6 +11,7 @@ import torch
 from monai_surg import ranks
 from monai_surg.data.datalist import save_datalist
 from monai_surg.data.dataset import CachedFrames
+from monai_surg.data.identity import file_digest
 from monai_surg.data.selection import Selection
 from monai_surg.engines.budget import Budget, StageClock
 from monai_surg.engines.checkpoints import Checkpoints
@@ -22,6 +23,7 @@ from monai_surg.engines.start import inherited_patients
 from monai_surg.engines.trainer import StepTrainer
 from monai_surg.engines.validator import Validator
 from monai_surg.handlers.tracking import Tracker
+from monai_surg.inference.run import open_run
 from monai_surg.inference.run_writer import save_run
 from monai_surg.inference.scores import Scores
 from monai_surg.progress import say
@@ -43,6 +45,7 @@ def run_training(
     ship: str = "student",
     score_all: bool = False,
     precision: str = "auto",
+    window: Sequence[int] | None = None,
     selected_on_validation: bool = False,
 ) -> None:
     """Run `stages` in turn, dividing the budget by their shares, and write the last one's network as a bundle.
@@ -52,6 +55,7 @@ def run_training(
         learns_from: the earlier runs that this one starts from or is taught by.
         ship: which of the last stage's networks is the model: "student" or "teacher".
         score_all: whether its other network is scored at the end too.
+        window: the (H, W) that a step learns from, if that is not the frames' whole size.
         selected_on_validation: whether a handler picks the checkpoint on the validation patients.
     """
     last = stages[-1]
@@ -60,8 +64,9 @@ def run_training(
     tune(last.state.device)
     if precision == "auto":
         frames = sum(count for _, count in last.batches.sources) // ranks.count()
-        precision = faster_precision(last.network, dataset.size, frames)
+        precision = faster_precision(last.network, tuple(window or dataset.size), frames)
     settings = config.settings() | data_facts(data) | {"size": list(dataset.size)}
+    settings["earlier_weights"] = [file_digest(open_run(folder).weights) for folder in learns_from if folder]
     checkpoints = Checkpoints(output.private / "state.pt", stages, budget)
 
     if not output.finished:

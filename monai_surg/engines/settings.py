@@ -8,6 +8,7 @@ from collections.abc import Callable, Iterator, Mapping
 from pathlib import Path
 from typing import Any
 
+from monai_surg.data.catalogue import split_names
 from monai_surg.errors import UserError, suggest
 
 PATHS = ("dataset_dir", "unlabelled_dir", "output_dir", "cache_dir", "init", "teacher_run", "exclude")
@@ -15,10 +16,12 @@ NAMES = ("classes", "val_patients", "test_patients")
 _SWITCHES = ("resume", "fixed_pool", "select_checkpoint", "fill_holes")
 _MONAI_IDS = ("_meta_", "imports", "initialize", "finalize", "is_not_rank0")
 _NUMBERS: list[tuple[tuple[str, ...], str, Callable[[float], bool]]] = [
-    (("max_steps", "batch_size"), "a whole number from 1", lambda x: isinstance(x, int) and x >= 1),
+    (("max_steps", "batch_size", "decoder_width"), "a whole number from 1", lambda x: isinstance(x, int) and x >= 1),
+    (("light", "passes", "encoder_rate"), "a number from 0", lambda x: 0 <= x < math.inf),
     (("seed", "split_seed"), "a whole number from 0", lambda x: isinstance(x, int) and x >= 0),
     (("height", "width"), "a whole number of pixels from 32", lambda x: isinstance(x, int) and x >= 32),
-    (("unlabelled_fraction", "unlabelled_share", "second_view"), "a number from 0 to 1", lambda x: 0 <= x <= 1),
+    (("unlabelled_fraction", "unlabelled_share", "balance", "cutmix"), "a number from 0 to 1", lambda x: 0 <= x <= 1),
+    (("second_view", "confidence", "frozen", "rarity"), "a number from 0 to 1", lambda x: 0 <= x <= 1),
     (
         ("labelled_fraction", "patient_fraction", "threshold", "window"),
         "a number above 0, up to 1",
@@ -41,8 +44,7 @@ def normalise(key: str, value: Any) -> Any:
     if key in PATHS:  # a Path is never read as an expression, and neither is what a tuple holds
         return tuple(Path(str(item)) for item in value) if isinstance(value, list | tuple) else Path(str(value))
     if key in NAMES:
-        items = value if isinstance(value, list | tuple) else str(value).split(",")
-        return tuple(dict.fromkeys(str(item).strip() for item in items))
+        return tuple(dict.fromkeys(split_names(value if isinstance(value, list | tuple) else str(value))))
     if isinstance(value, str) and re.fullmatch(r"[\d.]+e[+-]?\d+", value, re.IGNORECASE):
         value = float(value)
     if key in _SWITCHES:

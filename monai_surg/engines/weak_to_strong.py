@@ -7,6 +7,7 @@ from torch import Tensor, nn
 
 from monai_surg.engines.supervised import labelled_logits
 from monai_surg.engines.trainer import Batch, Forward
+from monai_surg.progress import say
 from monai_surg.transforms.batch import Draws
 
 
@@ -43,6 +44,8 @@ class WeakToStrong:
 
     def __call__(self, batch: Batch, student: nn.Module, forward: Forward, progress: float) -> dict[str, Tensor]:
         labelled = len(batch["label"])
+        if batch["step"] == 1 and self.first_step and len(batch["image"]) > labelled:
+            say(f"Unlabelled frames join no sooner than step {self.first_step}. Lower passes to use them earlier.")
         if progress < self.start or batch["step"] < self.first_step:
             batch = _first(batch, labelled)
         unlabelled = len(batch["image"]) - labelled

@@ -9,6 +9,7 @@ from monai_surg.data.catalogue import Catalogue, Record
 from monai_surg.data.frames import read_frame
 from monai_surg.data.framing import lit_box
 from monai_surg.data.identity import file_digest
+from monai_surg.data.patients import Roster
 from monai_surg.data.pseudonyms import pseudonyms
 from monai_surg.data.splits import assign_splits
 from monai_surg.errors import UserError, suggest
@@ -47,7 +48,11 @@ def roles_in(run: Run, records: Sequence[Record]) -> dict[str, str]:
             roles[patient].add(role)
 
     by_size: dict[int, list[tuple[Path, str]]] = defaultdict(list)
-    for section, items in read_run_datalist(run).items():
+    datalist, roster = read_run_datalist(run), Roster(stand_ins)
+    for item in (item for item in datalist["unlabelled"] if item["name"].startswith("unlabelled/")):
+        for patient in roster.named_in(item["name"], item["patient"]):
+            roles[patient].add("train")
+    for section, items in datalist.items():
         for patient in stand_ins.keys() & {item["patient"] for item in items}:
             roles[patient].add(_SECTIONS[section])
         for path in filter(Path.is_file, {Path(item["image"]) for item in items}):

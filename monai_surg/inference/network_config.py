@@ -45,7 +45,7 @@ def build_network(config: Mapping[str, Any], folder: Path, *, trust: bool) -> nn
 def _refusal(folder: Path, target: str) -> UserError:
     return UserError(
         f"{folder} builds its network with '{target}' in a way that could run code or fetch files. "
-        "Pass --trust if you know where the run came from."
+        "If you know where it came from, pass --trust to the commands that have it; training takes no such run."
     )
 
 

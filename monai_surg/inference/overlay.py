@@ -6,11 +6,13 @@ from urllib.parse import quote
 import cv2
 import numpy as np
 
+from monai_surg.data.catalogue import BACKGROUND
 from monai_surg.data.drawing import draw_heatmap, draw_mask
 from monai_surg.data.images import write_image
-from monai_surg.files import atomic
+from monai_surg.files import atomic, write_json
 from monai_surg.inference.predictor import Prediction
 from monai_surg.inference.settings import Style
+from monai_surg.inference.spec import ModelSpec
 
 
 def draw_overlay(
@@ -38,6 +40,11 @@ def save_maps(prediction: Prediction, out: Path, name: str, *, mask: bool, heatm
         folder = quote(label, safe=" ").replace(".", "%2E")  # a class's name must not lead out of the folder
         heat = cv2.convertScaleAbs(prediction.probability(value), alpha=255)
         save_image(out / "heatmaps" / folder / f"{name}.png", heat)
+
+
+def save_classes(out: Path, spec: ModelSpec) -> None:
+    """Write `out/classes.json`, which gives each class's value in the masks."""
+    write_json(out / "classes.json", {name: value for value, name in enumerate((BACKGROUND, *spec.classes))})
 
 
 def save_image(path: Path, pixels: np.ndarray) -> None:

@@ -5,13 +5,12 @@ from collections import Counter
 from dataclasses import dataclass, field
 from pathlib import Path
 
-from monai_surg.data.catalogue import BACKGROUND
 from monai_surg.data.frames import frame_count
 from monai_surg.data.images import IMAGE_SUFFIXES, list_files, name_below, read_image, suffix_of
 from monai_surg.data.video import VIDEO_SUFFIXES
 from monai_surg.errors import UserError
-from monai_surg.files import require_vacant, write_json
-from monai_surg.inference.overlay import draw_overlay, save_image, save_maps
+from monai_surg.files import require_vacant
+from monai_surg.inference.overlay import draw_overlay, save_classes, save_image, save_maps
 from monai_surg.inference.predict_video import predict_video
 from monai_surg.inference.predictor import Predictor
 from monai_surg.inference.settings import PredictSettings
@@ -51,10 +50,10 @@ def predict(
     require_vacant(out)
     files = find_inputs(source)
     root = source if source.is_dir() else source.parent
-    images = _output_names([path for path in files if suffix_of(path) in IMAGE_SUFFIXES], root)
-    videos = _output_names([path for path in files if path not in images], root, _OWN_NAMES)
+    images = output_names([path for path in files if suffix_of(path) in IMAGE_SUFFIXES], root)
+    videos = output_names([path for path in files if path not in images], root, _OWN_NAMES)
     summary, started = Summary(), time.perf_counter()
-    write_json(out / "classes.json", {name: value for value, name in enumerate((BACKGROUND, *predictor.spec.classes))})
+    save_classes(out, predictor.spec)
     _predict_images(predictor, images, out, settings, summary)
     folders = {path: out / name if source.is_dir() else out for path, name in videos.items()}
     _predict_videos(predictor, folders, settings, summary)
@@ -113,7 +112,7 @@ def _predict_videos(
             )
 
 
-def _output_names(files: list[Path], root: Path, taken: tuple[str, ...] = ()) -> dict[Path, str]:
+def output_names(files: list[Path], root: Path, taken: tuple[str, ...] = ()) -> dict[Path, str]:
     """Name each file by its path below `root`, keeping the suffix only where two would otherwise share a name."""
     stems = {path: name_below(path, root) for path in files}
     whole = {path: path.relative_to(root).as_posix() for path in files}

@@ -66,7 +66,8 @@ def predict_video(predictor: Predictor, path: Path, out: Path, settings: Predict
         prediction, seconds = item.prediction, video.times[item.index]
         drawn = prediction.box is not None and bool(allowed[item.index])
         save_maps(prediction, out, f"{item.index:06d}", mask=settings.masks, heatmaps=settings.heatmaps)
-        picture = draw_overlay(item.frame, prediction if drawn else None, settings.style, legend=settings.legend)
+        shown = prediction if drawn and settings.overlay else None
+        picture = draw_overlay(item.frame, shown, settings.style, legend=settings.legend)
         return seconds, picture, [item.index, f"{seconds:.4f}", int(drawn), *_measures(prediction)]
 
     out.mkdir(parents=True, exist_ok=True)
@@ -94,7 +95,7 @@ def predict_video(predictor: Predictor, path: Path, out: Path, settings: Predict
 
 def _allowed(path: Path, times: np.ndarray, settings: PredictSettings) -> np.ndarray:
     """Whether each frame may be drawn on."""
-    allowed = np.full(len(times), settings.overlay)
+    allowed = np.ones(len(times), bool)
     if settings.intervals:
         allowed &= settings.intervals.covers(path, times)
         if not allowed.any():

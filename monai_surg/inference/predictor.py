@@ -35,10 +35,6 @@ class Prediction:
             self.box.crop(full)[:] = _enlarge(self.scores[value], self.box)
         return full
 
-    def probabilities(self) -> np.ndarray:
-        """The (classes + 1, H, W) float32 probabilities."""
-        return np.stack([self.probability(value) for value in range(len(self.scores))])
-
     @cached_property
     def labels(self) -> np.ndarray:
         """`mask()`, computed once for all who read it."""

@@ -59,11 +59,6 @@ class Scores:
         ]
         return pd.DataFrame(rows, columns=["patient", "class", "masks", "frames", "undefined_frames", *METRICS])
 
-    @property
-    def digest(self) -> str:
-        """A hash of the masks that were scored against, and of how they group into patients. It holds no name."""
-        return digest(sorted(self.patients["masks"].unique()))
-
     def summary(self) -> dict[str, Any]:
         """The overall figures, fit for JSON and free of names. What is undefined is None."""
         classes = {name: self._summarise(name) for name in self.classes}
@@ -109,7 +104,7 @@ class Scores:
         """Write `scores.json`, which `load` reads, `frames.csv` and `patients.csv`. They name files and patients."""
         write_csv(folder / "frames.csv", self.frames.drop(columns="mask"))
         write_csv(folder / "patients.csv", self.patients.drop(columns="masks"))
-        content = {"digest": self.digest, "summary": self.summary(), **self._about(), "frames": _columns(self.frames)}
+        content = {"summary": self.summary(), **self._about(), "frames": _columns(self.frames)}
         write_json(folder / "scores.json", {"format_version": FORMAT_VERSION, **content})
 
     @classmethod

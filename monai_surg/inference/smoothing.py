@@ -4,6 +4,7 @@ import cv2
 import numpy as np
 
 _FLOW_WIDTH = 160
+_MEMORY = 0.8
 _MISMATCH = 24.0  # levels of difference, after alignment, at which a pixel keeps nothing of its past
 _CUT = 15.0  # the mean of that difference at which two frames are different scenes
 _NEGLIGIBLE = 0.02
@@ -12,13 +13,12 @@ _NEGLIGIBLE = 0.02
 class TemporalSmoother:
     """Average each frame's probabilities with those before it, carried along by optical flow.
 
-    smoothed = w * moved(previous smoothed) + (1 - w) * current. The weight w is `memory` where the moved previous
+    smoothed = w * moved(previous smoothed) + (1 - w) * current. The weight w is 0.8 where the moved previous
     frame matches this one, and falls to zero where it does not: at an instrument that enters, or at a cut.
     It never looks ahead.
     """
 
-    def __init__(self, memory: float = 0.8) -> None:
-        self.memory = memory
+    def __init__(self) -> None:
         self._flow = cv2.DISOpticalFlow.create(cv2.DISOPTICAL_FLOW_PRESET_ULTRAFAST)
         self._flow.setFinestScale(1)
         self._previous: tuple[np.ndarray, np.ndarray, np.ndarray] | None = None
@@ -53,7 +53,7 @@ class TemporalSmoother:
         if mismatch.mean() > _CUT:
             return scores
         size = scores.shape[:0:-1]
-        kept = self.memory * np.maximum(1 - np.square(cv2.blur(mismatch, (3, 3)) / _MISMATCH), 0)
+        kept = _MEMORY * np.maximum(1 - np.square(cv2.blur(mismatch, (3, 3)) / _MISMATCH), 0)
         kept = cv2.resize(kept, size)
         flow = cv2.resize(cv2.multiply(flow, (size[0] / grey.shape[1], size[1] / grey.shape[0], 0, 0)), size)
         smoothed, fresh = scores.copy(), 1 - kept

@@ -27,6 +27,11 @@ class ModelSpec:
         """The classes of the data that an output stands for."""
         return (self.parts or {}).get(name, (name,))
 
+    @property
+    def data_classes(self) -> tuple[str, ...]:
+        """The classes of the data that all the outputs stand for."""
+        return tuple(part for name in self.classes for part in self.parts_of(name))
+
     @classmethod
     def from_json(cls, fields: Mapping[str, Any]) -> "ModelSpec":
         parts = {name: tuple(members) for name, members in (fields.get("parts") or {}).items()}

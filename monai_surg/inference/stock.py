@@ -14,10 +14,11 @@ from monai.inferers import Inferer
 from torch import nn
 from torch.utils.data import Dataset
 
-from monai_surg.data.catalogue import BACKGROUND
-from monai_surg.data.images import IMAGE_SUFFIXES, list_files, name_below, read_image, write_image
+from monai_surg.data.images import IMAGE_SUFFIXES, list_files, read_image
 from monai_surg.errors import UserError
-from monai_surg.files import require_vacant, write_json
+from monai_surg.files import require_vacant
+from monai_surg.inference.overlay import save_classes, save_image
+from monai_surg.inference.predict_files import output_names
 from monai_surg.inference.predictor import Predictor
 from monai_surg.inference.run import open_run
 from monai_surg.inference.runtimes import TorchRuntime
@@ -44,16 +45,14 @@ class FrameFiles(Dataset):
     def __init__(self, source: str | Path) -> None:
         self.source = Path(source)
         self.data = [self.source] if self.source.is_file() else list_files(self.source, IMAGE_SUFFIXES)
+        self._names = output_names(self.data, self.source.parent if self.source.is_file() else self.source)
 
     def __len__(self) -> int:
         return len(self.data)
 
     def __getitem__(self, index: int) -> dict[str, Any]:
         path = self.data[index]
-        return {
-            "image": read_image(path),
-            "name": name_below(path, path.parent if path == self.source else self.source),
-        }
+        return {"image": read_image(path), "name": self._names[path]}
 
 
 class FrameInferer(Inferer):
@@ -98,7 +97,7 @@ class MaskSaver:
 
     def __init__(self, output_dir: str | Path, bundle_root: str) -> None:
         self.folder = Path(output_dir)
-        self.classes = (BACKGROUND, *open_run(bundle_root).spec.classes)
+        self.spec = open_run(bundle_root).spec
 
     def attach(self, engine: Engine) -> None:
         engine.add_event_handler(Events.STARTED, self._begin)
@@ -106,8 +105,8 @@ class MaskSaver:
 
     def _begin(self) -> None:
         require_vacant(self.folder)
-        write_json(self.folder / "classes.json", {name: value for value, name in enumerate(self.classes)})
+        save_classes(self.folder, self.spec)
 
     def __call__(self, engine: Any) -> None:
         output = engine.state.output
-        write_image(self.folder / "masks" / f"{output['name']}.png", output["pred"])
+        save_image(self.folder / "masks" / f"{output['name']}.png", output["pred"])

@@ -26,4 +26,5 @@ def comparable_dice(models: Sequence[Scores]) -> list[float]:
         frames = scores.frames
         shown |= set(map(class_key, frames["class"][frames["pixels_tp"] + frames["pixels_fn"] > 0]))
         dice.append(scores.patients.groupby(scores.patients["class"].map(class_key))["dice"].mean())
+    shown -= set.intersection(*(set(map(class_key, scores.unions)) for scores in models))  # or they would count twice
     return [float(each.reindex(sorted(shown), fill_value=0).mean()) if shown else 0.0 for each in dice]

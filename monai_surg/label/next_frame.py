@@ -2,10 +2,10 @@
 
 import threading
 from concurrent.futures import ThreadPoolExecutor
-from itertools import chain, zip_longest
+from itertools import chain
 from typing import TYPE_CHECKING
 
-from monai_surg.data.splits import by_patient, shuffled
+from monai_surg.data.splits import in_turns, shuffled
 from monai_surg.errors import explain
 from monai_surg.label.frame_scores import FrameScores
 from monai_surg.label.ranking import Ranking
@@ -82,9 +82,9 @@ class NextFrame:
         try:
             records = placed_records(self._studies)
             missing = {record.name: record for record in scores.missing(records)}
-            turns = zip_longest(*by_patient(missing[name] for name in shuffled(missing, 0)).values())
+            turns = in_turns(missing[name] for name in shuffled(missing, 0))
             labelled = self._studies.labels().names().keys() & missing.keys()
-            queue = sorted(filter(None, chain(*turns)), key=lambda record: record.name not in labelled)
+            queue = sorted(turns, key=lambda record: record.name not in labelled)
             batch = _FIRST_BATCH
             for count, _ in enumerate(scores.compute(queue), 1 - len(labelled)):
                 if self._round != this_round:

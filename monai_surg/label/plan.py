@@ -8,11 +8,20 @@ from typing import Any
 import yaml
 
 from monai_surg.data.catalogue import class_key
-from monai_surg.engines.bundles import bundles_folder
-from monai_surg.errors import UserError
+from monai_surg.engines.bundles import bundle_configs
 from monai_surg.inference.run import Run
 
-_NETWORK = ("encoder", "decoder_width", "backbone", "network_def.output_stride", "widths", "height", "width")
+_NETWORK = (
+    "window",
+    "second_view",
+    "encoder",
+    "decoder_width",
+    "backbone",
+    "network_def.output_stride",
+    "widths",
+    "height",
+    "width",
+)
 
 
 @dataclass(frozen=True)
@@ -34,10 +43,7 @@ class Plan:
 
     def bundle_classes(self) -> list[str]:
         """The classes that the bundle is for. None are listed where it takes any."""
-        for folder in (bundles_folder() / self.bundle, Path(self.bundle)):
-            if (config := folder / "configs" / "train.yaml").is_file():
-                return yaml.safe_load(config.read_bytes()).get("classes") or []
-        raise UserError(f"There is no bundle '{self.bundle}'. Give --bundle an installed one's name, or a folder.")
+        return yaml.safe_load((bundle_configs(self.bundle) / "train.yaml").read_bytes()).get("classes") or []
 
     def settings_for(self, classes: Mapping[str, int], served: Run | None, *, fine_tune: bool) -> dict[str, Any]:
         """The settings that train on the studies' `classes`, with the network of `served` if it is of this bundle."""
@@ -47,13 +53,8 @@ class Plan:
             earlier = served.training["settings"]
             settings = {key.replace(".", "#"): earlier[key] for key in _NETWORK if earlier.get(key) is not None}
             settings |= {"init": served.folder} if fine_tune else {}
-            wanted = wanted and list(parts(served))
+            wanted = wanted and list(served.spec.data_classes)
         if wanted:
             known = set(map(class_key, classes))
             settings["classes"] = wanted if known.issuperset(map(class_key, wanted)) else list(classes)
         return {**settings, **self.settings}
-
-
-def parts(run: Run) -> tuple[str, ...]:
-    """The classes of the data that a run was trained on."""
-    return tuple(part for name in run.spec.classes for part in run.spec.parts_of(name))

@@ -14,7 +14,7 @@ from monai_surg.errors import UserError
 from monai_surg.label.classes import settle_classes
 from monai_surg.label.install import require_installed
 from monai_surg.label.models import Models
-from monai_surg.label.plan import Plan, parts
+from monai_surg.label.plan import Plan
 from monai_surg.label.studies import Studies
 from monai_surg.progress import say
 
@@ -44,7 +44,8 @@ def serve(
     with _claim(studies), _listen(port) as listener:
         served = models.served
         numbered = settle_classes(studies, classes, served.spec.classes if served else plan.bundle_classes())
-        if served and not set(map(class_key, numbered)) & set(map(class_key, (*served.spec.classes, *parts(served)))):
+        finds = (*served.spec.classes, *served.spec.data_classes) if served else ()
+        if served and not set(map(class_key, numbered)) & set(map(class_key, finds)):
             raise UserError(
                 f"{served.folder} finds {', '.join(served.spec.classes)}, and the studies' classes are "
                 f"{', '.join(numbered)}. Give a --run that finds one of them."

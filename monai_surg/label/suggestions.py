@@ -7,12 +7,13 @@ from pathlib import Path
 from typing import Any
 
 from monai_surg.data.catalogue import Record
-from monai_surg.data.frames import read_frame
+from monai_surg.data.frames import read_frame, readers_for
 from monai_surg.data.images import write_image
 from monai_surg.data.layouts import read_catalogue
-from monai_surg.data.splits import spread_runs
+from monai_surg.data.splits import by_patient
 from monai_surg.data.unlabelled import read_unlabelled
 from monai_surg.errors import UserError
+from monai_surg.inference.exposure import roles_in
 from monai_surg.inference.run import load_predictor, open_run
 from monai_surg.label.frame_scores import FrameScores, Scored
 from monai_surg.label.models import Models, model_key
@@ -43,7 +44,7 @@ def suggest_frames(
         unlabelled: further videos or frames to choose from.
     """
     studies, model = Studies(data), open_run(run) if run else None
-    if studies.labels().folder.is_dir():
+    if studies.labels().folder.is_dir() and studies.records() and not options:
         records, labelled = placed_records(studies), list(studies.labels().names())
         model = model or Models(studies.folder).served
     else:
@@ -51,13 +52,16 @@ def suggest_frames(
         labelled = [record.name for record in records if record.mask]
     if unlabelled:
         records += [replace(record, name=f"unlabelled/{record.name}") for record in read_unlabelled(unlabelled)]
+    if model:
+        roles = roles_in(model, records)
+        records = [replace(record, split=roles.get(record.patient, record.split)) for record in records]
     if model and strategy in (Strategy.MIXED, Strategy.UNCERTAINTY):
         predictor = load_predictor(model.folder, device=device, trust=trust, throughput=True)
         scores, workers = FrameScores(data, predictor, model_key(model)), predictor.workers
     else:
         scores, workers = FrameScores(data), READERS
-    runs = spread_runs(scores.missing(records))
-    list(track(in_threads(lambda some: list(scores.compute(some)), runs, workers), "Ranking", len(runs)))
+    patients, workers = by_patient(scores.missing(records)).values(), min(workers, readers_for(records))
+    list(track(in_threads(lambda some: list(scores.compute(some)), patients, workers), "Ranking", len(patients)))
     chosen = list(islice(Ranking(scores.keep(records), labelled, seed).take(strategy), count))
     if not chosen:
         raise UserError(f"{data} has no lit frame without a mask. Add some, or give videos with --unlabelled.")

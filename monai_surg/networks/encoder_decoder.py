@@ -39,7 +39,7 @@ def architecture(encoder: str) -> Architecture:
         raise UserError(f"The encoder '{encoder}' does not give out its feature maps. Set encoder to another.")
     reductions = {level["reduction"] for level in model.feature_info}
     if len(reductions) > 1:
-        return Architecture(None, True)
+        return Architecture(None, not model.pretrained_cfg.get("fixed_input_size"))
     return Architecture(reductions.pop(), hasattr(model, "dynamic_img_size"))
 
 
@@ -81,7 +81,8 @@ class _PatchDecoder(nn.Module):
 
     def forward(self, image: Tensor, levels: list[Tensor]) -> Tensor:
         features = functional.interpolate(self.mix(torch.cat(levels, 1)), scale_factor=2.0, mode="bilinear")
-        detail = self.detail(image)
+        whole_cells = [side // 4 * 4 for side in image.shape[2:]]  # or the stride would drop the last rows
+        detail = self.detail(functional.interpolate(image, whole_cells, mode="bilinear"))
         return self.merge(_enlarge(self.middle(features), detail) + detail)
 
 
@@ -112,7 +113,7 @@ class EncoderDecoder(nn.Module):
         self.second_view = second_view and tuple(second_view)
         patch, any_size = architecture(encoder)
         patched = patch is not None
-        arguments: dict[str, Any] = {"img_size": tuple(size)} if patched else {}
+        arguments: dict[str, Any] = {"img_size": tuple(size)} if patched or not any_size else {}
         if patched and any_size:
             arguments["dynamic_img_size"] = True
         self.encoder = cast(Any, timm.create_model(encoder, **arguments))

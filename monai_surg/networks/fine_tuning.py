@@ -14,7 +14,7 @@ def _depths(network: EncoderDecoder) -> dict[nn.Parameter, float]:
     depths = dict.fromkeys(encoder.parameters(), 0.0)
     for index, block in enumerate(encoder.blocks, 1):
         depths |= dict.fromkeys(block.parameters(), index / len(encoder.blocks))
-    return depths | dict.fromkeys(encoder.norm.parameters(), 1.0)
+    return depths | dict.fromkeys(getattr(encoder, "norm", nn.Identity()).parameters(), 1.0)
 
 
 def freeze_early_layers(network: EncoderDecoder, share: float) -> EncoderDecoder:

@@ -2,13 +2,12 @@
 
 from collections.abc import Sequence
 from functools import reduce
-from itertools import zip_longest
 
 import cv2
 import numpy as np
 
 from monai_surg.data.catalogue import Record, class_key
-from monai_surg.data.splits import by_patient
+from monai_surg.data.splits import in_turns
 from monai_surg.inference.evaluation import read_ahead
 from monai_surg.inference.predictor import Prediction, Predictor
 from monai_surg.inference.scored_classes import in_common, outputs_of, scored_classes
@@ -59,7 +58,7 @@ class Panel:
         measured = track(in_threads(lambda pair: measure(*pair), frames, workers), "Comparing", len(records))
         dispute = {record.name: found for record, found in zip(records, measured, strict=True) if found}
         ordered = sorted((r for r in records if r.name in dispute), key=lambda r: dispute[r.name], reverse=True)
-        return [record for turn in zip_longest(*by_patient(ordered).values()) for record in turn if record][:count]
+        return in_turns(ordered)[:count]
 
 
 def _iou_range(scorer: Scorer, record: Record, masks: Sequence[np.ndarray]) -> float:

@@ -4,12 +4,13 @@ from collections.abc import Mapping
 from pathlib import Path
 from typing import Any
 
-from monai_surg import __version__, engines
+from monai_surg import __version__
 from monai_surg.data.catalogue import Catalogue
 from monai_surg.data.identity import digest, file_digest
 from monai_surg.data.images import IMAGE_SUFFIXES, list_files
 from monai_surg.data.masks import mask_digest
 from monai_surg.data.video import VIDEO_SUFFIXES
+from monai_surg.engines.bundles import bundle_configs
 from monai_surg.engines.settings import PATHS
 from monai_surg.studies.job import TRACKING
 
@@ -21,13 +22,11 @@ class Keys:
     """Hashes the version, the bundle's configs, every frame and mask, the settings, and the files that they name."""
 
     def __init__(self, bundle: str, quick: bool, catalogue: Catalogue) -> None:
-        installed = engines.bundles_folder() / bundle
-        configs = (installed if installed.is_dir() else Path(bundle)) / "configs"
         images = {image: file_digest(image) for image in {record.image for record in catalogue.records}}
         self._shared = digest(
             __version__,
             quick,
-            [file_digest(path) for path in sorted(configs.glob("*.yaml"))],
+            [file_digest(path) for path in sorted(bundle_configs(bundle).glob("*.yaml"))],
             [(r.name, r.patient, r.split, images[r.image], r.mask and mask_digest(r.mask)) for r in catalogue.records],
         )
         self._contents: dict[Path, str] = {}

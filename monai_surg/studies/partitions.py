@@ -1,11 +1,11 @@
 """Which patients a study scores, and which choose its checkpoints and thresholds. They are never the same."""
 
 from collections.abc import Collection, Mapping
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 from typing import Any
 
 from monai_surg.data.catalogue import Catalogue, Record
-from monai_surg.data.splits import assign_splits, shuffled
+from monai_surg.data.splits import assign_splits, hold_out, shuffled
 from monai_surg.errors import UserError
 
 
@@ -36,12 +36,11 @@ def partitions(
     """
     if not 0 <= set_aside < 1:
         raise UserError(f"A share of {set_aside:g} cannot be set aside. Give one from 0 to below 1, such as 0.2.")
-    seed, test = settings.get("split_seed", 0), set(settings.get("test_patients") or ())
-    records = tuple(replace(r, split="test") if r.patient in test else r for r in catalogue.records)
+    seed, catalogue = settings.get("split_seed", 0), hold_out(catalogue, settings.get("test_patients"))
     if folds is None:
-        marked = replace(catalogue, records=records)
-        records = assign_splits(marked, seed=seed, val_patients=settings.get("val_patients")).records
-    test |= {record.patient for record in records if record.split == "test"}
+        catalogue = assign_splits(catalogue, seed=seed, val_patients=settings.get("val_patients"))
+    records = catalogue.records
+    test = {record.patient for record in records if record.split == "test"}
     wanted = set(catalogue.find_classes(settings.get("classes")))
     annotated = [r for r in records if r.mask and wanted & set(r.mask.covers) and r.patient not in test]
     patients = shuffled({record.patient for record in annotated}, seed)

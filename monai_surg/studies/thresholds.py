@@ -11,8 +11,7 @@ from monai_surg.inference.evaluation import map_predictions
 from monai_surg.inference.predictor import Prediction, Predictor
 from monai_surg.inference.scored_classes import outputs_of
 from monai_surg.inference.scorer import Scorer
-from monai_surg.metrics.geometry import within
-from monai_surg.metrics.overlap import MARGIN, Counts, at_height, pixel_counts
+from monai_surg.metrics.overlap import MARGIN, Counts, at_height, outside_band, pixel_counts
 
 # From the middle outwards, so that a tie goes to the threshold nearest 0.5.
 _THRESHOLDS = (0.5, 0.4, 0.6, 0.3, 0.7, 0.25, 0.2, 0.8, 0.15, 0.1, 0.9, 0.05, 0.02, 0.01)
@@ -27,7 +26,7 @@ def best_thresholds(predictor: Predictor, records: Sequence[Record]) -> dict[str
     def count(record: Record, prediction: Prediction) -> list[list[Counts]]:
         structures, annotated = scorer.truth(record, prediction.shape)
         truth = np.logical_or.reduce(structures[predictor.spec.classes[0]])
-        banded = annotated & (truth | ~within(truth, at_height(MARGIN, len(truth))))
+        banded = outside_band(annotated, truth, at_height(MARGIN, len(truth)))
         masks = (replace(prediction, spec=replace(prediction.spec, threshold=t)).mask() > 0 for t in _THRESHOLDS)
         return [[pixel_counts(mask & counted, truth) for counted in (annotated, banded)] for mask in masks]
 

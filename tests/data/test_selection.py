@@ -3,6 +3,8 @@ import shutil
 import pytest
 
 from monai_surg.data import select_data
+from monai_surg.data.images import read_values, write_image
+from monai_surg.data.patients import Roster
 from monai_surg.data.synthetic import draw_scene, write_dataset
 from monai_surg.data.video_writer import write_video
 from monai_surg.errors import UserError
@@ -52,3 +54,44 @@ def test_one_patient_or_a_class_without_pixels_is_refused(tmp_path):
     with pytest.raises(UserError, match=r"No training mask .* shows spleen"):
         select_data(root, classes="liver,spleen")
     assert "spleen" not in select_data(root).classes
+
+
+@pytest.mark.parametrize(
+    ("name", "patient", "expected"),
+    [
+        ("ward2/case07/000003", "ward2", {"case07"}),
+        ("Case 7_part2/000003", "Case 7_part2", {"case07"}),
+        ("stills/CASE-07_0040", "stills", {"case07"}),
+        ("case071/000003", "case071", set()),
+        ("03/000153", "03", {"3"}),
+        ("other/000003", "other", set()),
+    ],
+)
+def test_a_patient_is_recognised_in_a_raw_files_name_however_it_is_typed(name, patient, expected):
+    assert Roster(["case07", "3", "153"]).named_in(name, patient) == expected
+
+
+def test_a_table_of_times_may_list_a_held_out_video_that_lies_in_a_wards_folder(dataset, tmp_path):
+    for name in ("patient 1", "stranger"):
+        write_video(tmp_path / "raw" / "ward" / f"{name}.mp4", (draw_scene(50, n, (48, 80))[0] for n in range(3)), 1)
+    (tmp_path / "outside.csv").write_text("video,start,end\npatient 1,0,1\nstranger,0,1\n")
+    options = {"val_patients": ["patient01"], "test_patients": ["Patient02"], "exclude": tmp_path / "outside.csv"}
+    data = select_data(dataset, unlabelled_dir=tmp_path / "raw", classes="liver,", **options)
+    assert [(r.image.stem, r.frame) for r in data.unlabelled if r.patient == "ward"] == [
+        ("stranger", 1),
+        ("stranger", 2),
+    ]
+    assert {record.patient for record in data.test} == {"patient02"}
+
+
+def test_a_merged_output_learns_only_from_masks_that_cover_all_its_classes(dataset, tmp_path):
+    liver_only = write_dataset(tmp_path / "liver", patients=7, frames=1, size=(72, 128))
+    for patient in range(5):
+        for folder in ("images", "masks"):
+            shutil.rmtree(liver_only / folder / f"patient{patient:02d}")
+    for path in liver_only.glob("masks/*/*.png"):
+        write_image(path, (read_values(path) == 1).view("uint8"))
+    (liver_only / "classes.json").write_text('{"background": 0, "liver": 1}')
+    options = {"classes": "liver,gallbladder", "val_patients": ["patient00"]}
+    apart, merged = (select_data([dataset, liver_only], merged=merged, **options) for merged in (False, True))
+    assert (len(apart.labelled), len(merged.labelled)) == (18, 16)

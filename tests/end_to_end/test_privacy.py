@@ -1,5 +1,8 @@
 """A made-up name, planted wherever hospitals put names, reaches nothing that is shared."""
 
+import subprocess
+import sys
+
 import av
 import pytest
 from PIL import Image, PngImagePlugin
@@ -7,6 +10,7 @@ from typer.testing import CliRunner
 
 from monai_surg.cli.main import app
 from monai_surg.data.synthetic import draw_scene, write_dataset
+from monai_surg.engines import bundles_folder
 
 NAME = "Zebulon_Quaxworth"
 
@@ -55,3 +59,24 @@ def test_the_planted_name_is_in_nothing_shareable(tmp_path, monkeypatch):
     assert {"mlflow.db", "model.pt", "model.onnx", "overlay.mp4", "metadata.json"} <= {path.name for path in shared}
     assert [path for path in shared if b"quaxworth" in path.read_bytes().lower()] == []
     assert NAME in (out / "run" / "private" / "datalist.json").read_text()
+
+
+WATCHED = """
+import runpy, sys
+sys.addaudithook(lambda event, details: event in ("socket.connect", "socket.getaddrinfo") and print("NETWORK", details))
+runpy.run_module("monai.bundle", run_name="__main__", alter_sys=True)
+"""
+
+
+def test_stock_monai_with_its_tracking_shares_no_name_and_opens_no_connection(tmp_path):
+    data, video = planted_data(tmp_path)
+    (out := tmp_path / f"{NAME}_results").mkdir()
+    config = bundles_folder() / "surgical_anatomy" / "configs" / "train.yaml"
+    settings = {"config_file": config, "dataset_dir": data, "unlabelled_dir": video.parent, "output_dir": out / "run"}
+    settings |= {"encoder": "test_vit", "weights": "none", "height": 32, "max_steps": 2, "tracking": "mlflow"}
+    settings |= {"val_patients": f"{NAME}_patient01"}
+    command = [sys.executable, "-c", WATCHED, "run", "training", *(f"--{k}={v}" for k, v in settings.items())]
+    assert "NETWORK" not in subprocess.check_output(command, cwd=out, text=True)
+    shared = [path for path in out.rglob("*") if path.is_file() and "private" not in path.parts]
+    assert {"mlflow.db", "model.pt"} <= {path.name for path in shared}
+    assert [path for path in shared if b"quaxworth" in path.read_bytes().lower()] == []

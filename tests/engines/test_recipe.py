@@ -6,6 +6,8 @@ import torch
 from monai_surg.data import select_data
 from monai_surg.engines import Recipe
 from monai_surg.errors import UserError
+from monai_surg.networks import EncoderDecoder
+from tests.toy_models import random_run
 
 CPU, GPU = torch.device("cpu"), torch.device("cuda")
 
@@ -47,3 +49,13 @@ def test_an_encoder_of_one_size_learns_from_whole_frames(dataset):
     assert Recipe(artery, CPU, encoder=encoder).window_size is None
     with pytest.raises(UserError, match="Set window to 1"):
         Recipe(artery, CPU, encoder=encoder, window=0.5)
+
+
+def test_fine_tuning_keeps_the_earlier_size_and_views(liver, tmp_path):
+    arguments = {"encoder": "test_vit", "size": (96, 144)}
+    run = random_run(tmp_path / "one_view", EncoderDecoder, (96, 144), **arguments)
+    assert (Recipe(liver, CPU, init=run).size, Recipe(liver, CPU, init=run).second_size) == ([96, 144], None)
+    two = random_run(tmp_path / "two_views", EncoderDecoder, (96, 144), **arguments, second_view=(64, 96))
+    assert Recipe(liver, CPU, init=two).second_size == [64, 96]
+    with pytest.raises(UserError, match="keeps its height"):
+        Recipe(liver, CPU, init=run, height=48)

@@ -1,5 +1,4 @@
 import errno
-import signal
 
 import pytest
 import torch
@@ -7,12 +6,7 @@ import torch
 from monai_surg.engines import train
 from monai_surg.errors import UserError, explain
 from monai_surg.files import save_tensors
-from tests.engines.tiny import TINY, assert_same_weights, tiny
-
-
-def terminate_after(steps):
-    calls = iter(range(1, 10**6))
-    return lambda _: next(calls) == steps and signal.raise_signal(signal.SIGTERM)
+from tests.engines.tiny import TINY, assert_same_weights, terminate_after, tiny
 
 
 @pytest.mark.parametrize("bundle", TINY)

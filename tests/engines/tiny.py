@@ -1,5 +1,7 @@
 """Settings with which each bundle trains in about a second, with no download."""
 
+import signal
+
 import torch
 
 TINY = {
@@ -20,3 +22,8 @@ def weights(folder):
 
 def assert_same_weights(first, second):
     torch.testing.assert_close(weights(first), weights(second), rtol=0, atol=0)
+
+
+def terminate_after(steps):
+    calls = iter(range(1, 10**6))
+    return lambda _: next(calls) == steps and signal.raise_signal(signal.SIGTERM)

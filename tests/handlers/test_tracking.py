@@ -3,15 +3,17 @@ import socket
 import subprocess
 import sys
 import time
+from contextlib import suppress
 from signal import SIGCONT, SIGKILL, SIGSTOP
 
 import pytest
 from mlflow import MlflowClient
 
-from monai_surg.engines import Budget
+from monai_surg.engines import Budget, train
 from monai_surg.errors import UserError
 from monai_surg.handlers import Tracker
 from monai_surg.handlers.delivery import Delivery
+from tests.engines.tiny import tiny
 
 
 @pytest.fixture(scope="module")
@@ -60,7 +62,8 @@ def server(store, tmp_path):
                 time.sleep(0.2)
             yield f"http://127.0.0.1:{port}", process.pid
         finally:
-            os.killpg(process.pid, SIGKILL)
+            with suppress(ProcessLookupError):
+                os.killpg(process.pid, SIGKILL)
 
 
 def test_a_server_that_hangs_holds_nothing_up_and_gets_every_metric_later(server, tmp_path):
@@ -79,3 +82,12 @@ def test_a_server_that_hangs_holds_nothing_up_and_gets_every_metric_later(server
     client = MlflowClient(uri)
     assert sorted(point.value for point in client.get_metric_history(run_id, "loss")) == list(range(50))
     assert client.get_run(run_id).info.status == "FINISHED"
+
+
+def test_training_goes_on_when_the_server_dies_and_its_logs_are_kept(server, dataset, tmp_path, monkeypatch):
+    monkeypatch.setenv("MLFLOW_HTTP_REQUEST_MAX_RETRIES", "0")
+    uri, group = server
+    settings = tiny("liver_mean_teacher", dataset, tmp_path / "run", tracking_uri=uri)
+    run = train(**settings, on_progress=lambda done: done == 0.5 and os.killpg(group, SIGKILL))
+    assert run.training["steps"] == 6
+    assert Delivery(run.folder / "private").pending()

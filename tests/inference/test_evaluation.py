@@ -74,7 +74,8 @@ def test_what_is_shared_holds_no_name_and_no_nan(scores):
 def test_saving_keeps_the_scores_and_writes_no_formula(scores, tmp_path):
     scores.save(tmp_path / "out")
     loaded = Scores.load(tmp_path / "out")
-    assert (loaded.summary(), loaded.digest) == (scores.summary(), scores.digest)
+    assert loaded.summary() == scores.summary()
+    assert loaded.patients["masks"].tolist() == scores.patients["masks"].tolist()
     with (tmp_path / "out" / "patients.csv").open() as file:
         assert [row["patient"] for row in csv.DictReader(file)] == ["'=Jane Roe", "b"]
 

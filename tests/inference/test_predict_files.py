@@ -183,3 +183,9 @@ except OSError as error:
     assert result.stdout.startswith(f"{tmp_path / 'v.mp4'}: File too large") and not result.stderr
     with av.open(str(tmp_path / "v.mp4")) as container:
         assert len(list(zip(range(25), container.decode(video=0), strict=False))) == 25
+
+
+def test_without_an_overlay_the_table_still_says_which_frames_are_gated(tmp_path):
+    settings = PredictSettings(overlay=False, intervals=Intervals((Interval("", 0.04, 0.12),)))
+    predict(red_finder(), encode(tmp_path / "v.mkv", [red_patch()] * 4, **LOSSLESS), tmp_path / "out", settings)
+    assert [row["drawn"] for row in rows(tmp_path / "out")] == list("0110")

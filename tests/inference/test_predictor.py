@@ -17,7 +17,7 @@ def test_a_border_is_cropped_and_restored():
 
 def test_a_black_frame_is_all_background():
     prediction = red_finder()(np.zeros((3, 30, 50), np.uint8))
-    assert not prediction.mask().any() and (prediction.probabilities()[0] == 1).all()
+    assert not prediction.mask().any() and (prediction.probability(0) == 1).all()
 
 
 @given(st.integers(0, 999), st.integers(3, 7))

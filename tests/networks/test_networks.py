@@ -91,3 +91,8 @@ def test_the_second_view_is_averaged_in_for_whole_frames_in_evaluation_only():
     torch.testing.assert_close(mirrored(frame), (plain(frame) + plain(frame.flip(3)).flip(3)) / 2)
     assert torch.equal(mirrored(frame[..., :32]), plain(frame[..., :32]))
     assert torch.equal(mirrored.train()(frame), plain.train()(frame))
+
+
+def test_a_pyramid_transformer_of_one_size_is_built_for_the_frames():
+    network = EncoderDecoder(encoder="swin_tiny_patch4_window7_224", out_channels=2, size=(64, 96)).eval()
+    assert network(torch.rand(1, 3, 64, 96)).shape == (1, 2, 64, 96)

@@ -71,6 +71,7 @@ data:
   unlabelled_rate: "@unlabelled_rate"
   exclude: "@exclude"
   classes: "@classes"
+  merged: true
   labelled_fraction: "@labelled_fraction"
   unlabelled_fraction: "@unlabelled_fraction"
   patient_fraction: "@patient_fraction"

@@ -5,10 +5,12 @@ encoder: mobilenetv3_large_100.ra_in1k
 encoder_rate: 1.0e-3
 decoder_width: 24
 fixed_pool: true  # the teacher labels the labelled frames too
-classes: "$@source.classes"
+classes: "$@source.spec.data_classes"
+fill_holes: "$@source.spec.fill_holes"
+data#merged: "$@source.merged"
 
 source: {_target_: monai_surg.engines.TeacherRun, folder: "@teacher_run", device: "@torch_device"}
-spec: "$@source.student_spec(@size)"
+spec: "$@source.student_spec(@size, @fill_holes)"
 target: "$@source.target(@data)"
 pseudo_labelled:
   _target_: monai_surg.data.PseudoLabelledFrames

@@ -45,11 +45,11 @@ decoder_width: null
 batch_size: null          # labelled frames in a step
 frozen: null              # the share of a transformer's blocks that do not learn
 encoder_rate: null
+rarity: null              # the power of a class's rarity that weights its pixels
 light: null               # the strength of the changes of light and colour
 cutmix: null              # its probability
 
 learning_rate: 2.0e-3     # the decoder's
-rarity: 0.1               # the power of a class's rarity that weights it; more draws thin classes too wide
 balance: 0.5              # 0 draws frames equally often, 1 patients
 confidence: 0.9
 passes: 15                # over the labelled frames, before unlabelled ones are used
@@ -229,5 +229,6 @@ run:
     output: "@output"
     learns_from: ["@init"]
     ship: teacher
+    window: "$@recipe.window_size"
     precision: "@precision"
 training: "@run"

@@ -1,0 +1,27 @@
+import pytest
+
+from monai_surg.engines import train
+from monai_surg.errors import UserError
+from tests.engines.tiny import assert_same_weights, terminate_after, tiny
+
+
+def student(dataset, out, teacher, **settings):
+    small = {"encoder": "test_resnet", "height": 64, "max_steps": 3, "overlays": ["distil"], "teacher_run": teacher}
+    return train(**tiny("surgical_anatomy", dataset, out, **small | settings))
+
+
+def test_a_teacher_with_one_output_for_duct_and_artery_gives_such_a_student(dataset, tmp_path):
+    teacher = train(**tiny("critical_structures", dataset, tmp_path / "teacher", method="supervised", max_steps=1))
+    run = student(dataset, tmp_path / "student", teacher.folder, fill_holes=True)
+    assert (run.spec.classes, run.spec.fill_holes) == (("cystic_duct+cystic_artery",), True)
+
+
+def test_a_student_resumes_to_the_same_weights_and_only_with_the_same_teacher(dataset, trained_run, tmp_path):
+    student(dataset, tmp_path / "whole", trained_run.folder)
+    with pytest.raises(KeyboardInterrupt):
+        student(dataset, tmp_path / "pieces", trained_run.folder, on_progress=terminate_after(1))
+    other = train(**tiny("liver_mean_teacher", dataset, tmp_path / "other", max_steps=1))
+    with pytest.raises(UserError, match="earlier_weights was"):
+        student(dataset, tmp_path / "pieces", other.folder, resume=True)
+    student(dataset, tmp_path / "pieces", trained_run.folder, resume=True)
+    assert_same_weights(tmp_path / "whole", tmp_path / "pieces")
