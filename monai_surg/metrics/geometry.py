@@ -37,7 +37,7 @@ def _fade(levels: np.ndarray, most: int) -> np.ndarray:
     """In place, let each level of up to `most` spread along the first axis, one lower for each pixel that it goes."""
     step = 1
     while step < min(most, len(levels)):
-        lower = cv2.subtract(levels, (step, 0, 0, 0))
+        lower = cv2.subtract(levels, (step, 0, 0, 0))  # type: ignore[call-overload]
         np.maximum(levels[step:], lower[:-step], out=levels[step:])
         np.maximum(levels[:-step], lower[step:], out=levels[:-step])
         step *= 2
