@@ -17,6 +17,8 @@ import torch
 from google.protobuf.message import DecodeError, Message
 from onnx import helper, numpy_helper
 from torch import Tensor, nn
+from torch.nn import functional
+from torch.overrides import TorchFunctionMode
 
 from monai_surg.data.synthetic import draw_scene
 from monai_surg.errors import UserError
@@ -44,6 +46,22 @@ class _Scores(nn.Module):
         return powers / powers.sum(1, keepdim=True)
 
 
+class _ResizeByMatrices(TorchFunctionMode):
+    """Trace the resize of a transformer's position embedding as two products.
+
+    It is bicubic and antialiased, which the exporter cannot write and OpenVINO would not antialias.
+    """
+
+    def __torch_function__(self, func: Any, types: Any, args: Any = (), kwargs: Any = None) -> Any:
+        kwargs = kwargs or {}
+        if not (func is functional.interpolate and kwargs["mode"] == "bicubic" and kwargs["antialias"]):
+            return func(*args, **kwargs)
+        sides = zip(map(int, args[0].shape[2:]), map(int, kwargs["size"]), strict=True)
+        resized = (func(torch.eye(old)[None, None], (new, old), mode="bicubic", antialias=True) for old, new in sides)
+        rows, columns = (torch.from_numpy(matrix[0, 0].numpy()) for matrix in resized)  # constants to the tracer
+        return rows @ args[0] @ columns.T
+
+
 def probe_frames(count: int, size: tuple[int, int]) -> np.ndarray:
     """Return (`count`, 3, h, w) uint8 drawn frames, the same every time, on which runtimes are compared."""
     return np.stack([draw_scene(patient, 1.0, size)[0] for patient in range(count)])
@@ -52,9 +70,8 @@ def probe_frames(count: int, size: tuple[int, int]) -> np.ndarray:
 def to_onnx(network: nn.Module, size: tuple[int, int]) -> onnx.ModelProto:
     """Convert a network that is on the CPU, in evaluation mode, and takes frames of `size`."""
     pixels, file = probe_frames(1, size), io.BytesIO()
-    with _exporting, warnings.catch_warnings(), torch.no_grad():
+    with _exporting, warnings.catch_warnings(), torch.no_grad(), _ResizeByMatrices():
         warnings.simplefilter("ignore")
-        torch.onnx.register_custom_op_symbolic("aten::_upsample_bicubic2d_aa", _antialiased_bicubic, _OPSET)
         torch.onnx.export(
             _Scores(network).eval(),
             (torch.from_numpy(pixels) / 255,),
@@ -104,14 +121,6 @@ def agrees(runtime: Runtime, model: onnx.ModelProto, size: tuple[int, int]) -> b
     stored = next(entry.value for entry in model.metadata_props if entry.key == _SAMPLE)
     expected, found = np.frombuffer(base64.b64decode(stored), "<f4"), _sample(runtime(probe_frames(1, size)))
     return found.shape == expected.shape and bool(np.abs(found - expected).max() <= TOLERANCE)
-
-
-def _antialiased_bicubic(graph: Any, image: Any, size: Any, *_: Any) -> Any:
-    """The resize that vision transformers give their position embedding, which the exporter lacks."""
-    absent = graph.op("prim::Constant").setType(torch.OptionalType.ofTensor())
-    cubic = {"mode_s": "cubic", "cubic_coeff_a_f": -0.5, "antialias_i": 1, "exclude_outside_i": 1}
-    leading = graph.op("Gather", graph.op("Shape", image), graph.op("Constant", value_t=torch.arange(2)))
-    return graph.op("Resize", image, absent, absent, graph.op("Concat", leading, size, axis_i=0), **cubic)
 
 
 def _sample(scores: np.ndarray) -> np.ndarray:

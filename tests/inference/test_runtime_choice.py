@@ -87,3 +87,14 @@ signal.signal(signal.SIGINT, lambda *_: print("caught"))
 signal.raise_signal(signal.SIGINT)
 """
     assert subprocess.check_output([sys.executable, "-X", "faulthandler", "-c", program, run], text=True) == "caught\n"
+
+
+@pytest.mark.parametrize("name", INSTALLED)
+def test_a_second_view_shrinks_the_position_embedding_as_the_eager_network_does(name, tmp_path):
+    arguments = {"encoder": "test_vit", "size": (96, 144), "second_view": (64, 96)}
+    run = random_run(tmp_path, EncoderDecoder, (96, 144), **arguments)
+    weights = torch.load(run / "models" / "model.pt")
+    weights["encoder.pos_embed"] *= 100  # as large as the patches' own embeddings
+    torch.save(weights, run / "models" / "model.pt")
+    ours, eager = (load_predictor(run, device="cpu", runtime=runtime) for runtime in (name, "torch"))
+    assert ours(FRAMES[1]).scores == pytest.approx(eager(FRAMES[1]).scores, abs=1e-4)
