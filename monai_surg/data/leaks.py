@@ -7,6 +7,7 @@ import numpy as np
 from monai_surg.data.catalogue import Record
 from monai_surg.data.frames import is_video
 from monai_surg.data.signatures import LENGTH, signatures
+from monai_surg.data.splits import evenly
 from monai_surg.data.survey import FrameFacts, survey_frames
 from monai_surg.errors import UserError
 
@@ -22,8 +23,7 @@ def affordable(records: Sequence[Record], *, video_frames: int = 0) -> list[Reco
     kept = [record for record in records if record.mask]
     for from_video, most in ((False, _STILLS), (True, video_frames)):
         rest = [record for record in records if not record.mask and is_video(record.image) == from_video]
-        count = min(most, len(rest))
-        kept += [rest[step * len(rest) // count] for step in range(count)]
+        kept += [rest[index] for index in evenly(len(rest), most)]
     return kept
 
 

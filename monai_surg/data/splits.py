@@ -5,6 +5,8 @@ from collections.abc import Iterable, Sequence
 from dataclasses import replace
 from itertools import zip_longest
 
+import numpy as np
+
 from monai_surg.data.catalogue import Catalogue, Record, split_names
 from monai_surg.data.identity import digest
 from monai_surg.data.options import how_to_set
@@ -115,6 +117,11 @@ def take_fraction(records: Sequence[Record], fraction: float, seed: int) -> list
     for frames in by_patient(records).values():
         kept.update(shuffled((record.name for record in frames), seed)[: max(round(fraction * len(frames)), 1)])
     return [record for record in records if record.name in kept]
+
+
+def evenly(total: int, most: int) -> list[int]:
+    """At most `most` of the indices below `total`, evenly spaced from the first to the last."""
+    return np.linspace(0, total - 1, min(total, most)).round().astype(int).tolist()
 
 
 def spread_runs(records: Iterable[Record]) -> list[list[Record]]:

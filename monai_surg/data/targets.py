@@ -12,9 +12,8 @@ import numpy as np
 
 from monai_surg.data.catalogue import IGNORE
 from monai_surg.errors import UserError
+from monai_surg.metrics.overlap import at_height
 from monai_surg.transforms.relaxation import dilate, relax
-
-REFERENCE_HEIGHT = 480
 
 
 class Target(Protocol):
@@ -55,7 +54,7 @@ class Heatmap:
             raise UserError(f"labels is '{self.kind}'. Set it to relaxed, hard or dilated.")
 
     def __call__(self, labels: np.ndarray) -> np.ndarray:
-        scale = labels.shape[0] / REFERENCE_HEIGHT
+        scale = at_height(1, labels.shape[0])
         side = 2 * int(self.t * scale / 2) + 1
         known = labels != IGNORE
         if self.kind == "relaxed":

@@ -4,6 +4,7 @@ import cv2
 import numpy as np
 
 from monai_surg.data.framing import lit_box
+from monai_surg.data.splits import evenly
 
 _GRID = (12, 8)
 _VIEW = (320, 180)
@@ -39,7 +40,7 @@ class Coverage:
     """
 
     def __init__(self, looks: np.ndarray, sample: int = 128) -> None:
-        self._sample = np.linspace(0, len(looks) - 1, min(len(looks), sample)).round().astype(int)
+        self._sample = evenly(len(looks), sample)
         self._alike = similarity(looks, looks[self._sample])
 
     def gains(self, chosen: np.ndarray, weights: np.ndarray | None = None) -> np.ndarray:

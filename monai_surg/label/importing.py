@@ -16,6 +16,7 @@ from monai_surg.data.frames import frame_count, is_video, read_frames
 from monai_surg.data.images import list_files, name_below, read_image
 from monai_surg.data.intervals import Intervals
 from monai_surg.data.patients import patient_folder
+from monai_surg.data.splits import evenly
 from monai_surg.data.unlabelled import FRAME_SUFFIXES
 from monai_surg.data.video import decode_video
 from monai_surg.data.video_index import index_video
@@ -61,7 +62,8 @@ def import_frames(
     done = Imported()
     for name, paths in track(files.items(), "Importing", len(files)):
         records = [record for path, stem in paths.items() for record in _records(path, name, stem, exclude, done)]
-        chosen = _choose(list(_candidates(_spread(records, count * _CANDIDATES), done)), count)
+        looked_at = [records[index] for index in evenly(len(records), count * _CANDIDATES)]
+        chosen = _choose(list(_candidates(looked_at, done)), count)
         if records and not chosen:
             done.problems.append(f"{records[0].image} has no lit frame. Check that it shows the operation.")
         done.frames[name] = 0
@@ -122,10 +124,6 @@ def _records(path: Path, patient: str, stem: str, exclude: Intervals | None, don
             numbers = np.flatnonzero(~exclude.covers(path, index.times)).tolist()
     prefix = f"{patient}{SEPARATOR}{stem}{'_' if stem else ''}"
     return [Record(f"{prefix}{number:06d}", patient, path, number) for number in numbers]
-
-
-def _spread(records: Sequence[Record], count: int) -> list[Record]:
-    return [records[index] for index in np.linspace(0, len(records) - 1, min(count, len(records)), dtype=int)]
 
 
 def _candidates(records: Sequence[Record], done: Imported) -> Iterator[_Candidate]:

@@ -35,10 +35,10 @@ class Advice:
 class Plan:
     """A grid of labelled and unlabelled fractions, and fractions of the patients at its largest corner."""
 
-    labelled: Sequence[float] = (0.02, 0.1, 0.25, 0.5, 1)
-    unlabelled: Sequence[float] = (0, 0.0625, 0.25, 1)
-    patients: Sequence[float] = (0.25, 0.5, 1)
-    minutes_per_mask: float = 5
+    labelled: Sequence[float]
+    unlabelled: Sequence[float]
+    patients: Sequence[float]
+    minutes_per_mask: float
 
     def __post_init__(self) -> None:
         if not (self.labelled and self.unlabelled and self.patients):
