@@ -17,9 +17,12 @@ from monai_surg.networks.encoder_decoder import architecture
 from monai_surg.progress import say
 
 _ENCODER = "vit_small_patch14_dinov2.lvd142m"
+_THIN_STUDENT = "mobilenetv3_large_100.ra_in1k"  # at a thin class's resolution no transformer is real-time on a CPU
+_STUDENT_DEPTH = 6
 _THIN = 0.02  # of a frame: a class that usually covers less needs a finer input
-_HEIGHTS = {"scales": (168, 238), "one size": (128, 224), "gpu": (336, 448)}  # without a thin class, and with one
-_COARSE = 2 / 3
+# Without a thin class, and with one.
+_HEIGHTS = {"scales": (168, 238), "one size": (128, 224), "gpu": (336, 448), "real time": (140, 224)}
+_FINER = 1.3
 _FEWEST_STEPS = 50
 _PYRAMID_STRIDE = 32
 
@@ -35,6 +38,7 @@ class Recipe:
         rarity: the power of a class's rarity that weights its pixels.
         passes: how often each labelled frame is drawn before unlabelled frames are worth their time.
         init: an earlier run to fine-tune. Its network and size are kept.
+        real_time: whether to choose a network that keeps up with video on a CPU, wherever it is trained.
     """
 
     def __init__(
@@ -44,6 +48,7 @@ class Recipe:
         *,
         encoder: str | None = None,
         weights: str | Path | None = None,
+        depth: int | None = None,
         height: int | None = None,
         width: int | None = None,
         decoder_width: int | None = None,
@@ -59,6 +64,7 @@ class Recipe:
         cutmix: float | None = None,
         passes: float = 0,
         init: Path | None = None,
+        real_time: bool = False,
     ) -> None:
         cuda = device.type == "cuda"
         areas = _areas(data)
@@ -67,19 +73,26 @@ class Recipe:
             earlier = _earlier_network(init)
             encoder, decoder_width = encoder or earlier["encoder"], decoder_width or earlier.get("width")
             height, width = height or earlier["size"][0], width or earlier["size"][1]
+            depth = depth or earlier.get("depth")
             if second_view is None:
                 second_view = (earlier.get("second_view") or [0])[0] / earlier["size"][0]
+        if real_time and not encoder:
+            encoder, depth = (_THIN_STUDENT, None) if thin and not depth else (_ENCODER, depth or _STUDENT_DEPTH)
+        self.depth = depth
         self.decoder_width = decoder_width or 48
         self.encoder = encoder or _ENCODER
         patch, any_size = architecture(self.encoder)
         multiple = patch or _PYRAMID_STRIDE
         scales = bool(patch and any_size)  # a CNN is cheap at full size, and its padding makes a window unlike a frame
-        self.window = window or (1 if not scales else 0.5 if thin and not cuda else _COARSE)
-        self.second_view = second_view if second_view is not None else (1 if thin else _COARSE) * scales
-        if not any_size and (self.window < 1 or 0 < self.second_view < 1):
+        self.window = window or (1 if not scales else 0.5 if thin and not cuda else 2 / 3)
+        self.second_view = second_view if second_view is not None else _FINER * (scales and not real_time)
+        if not any_size and (self.window < 1 or self.second_view not in (0, 1)):
             raise UserError(f"The encoder '{self.encoder}' takes one size only. Set window to 1 and second_view to 0.")
-        self.zoom = [0.86 * (self.second_view or 1), 1.3 if self.window < 1 else 1.4]
-        wanted = height or _HEIGHTS["gpu" if cuda else "scales" if scales else "one size"][thin]
+        # A broad class loses little when a window is zoomed out until it shows the whole frame.
+        coarsest = min(self.second_view or 1, 1 if thin or real_time else self.window)
+        self.zoom = [0.86 * coarsest, 1.3 if self.window < 1 else 1.4]
+        kind = "real time" if real_time else "gpu" if cuda else "scales" if scales else "one size"
+        wanted = height or _HEIGHTS[kind][thin]
         height, width = _rounded(wanted, multiple), width and _rounded(width, multiple)
         self.size = input_size(data.labelled, height=height, width=width, multiple=multiple)
         if init and self.size != earlier["size"]:
@@ -91,7 +104,9 @@ class Recipe:
         self.batch_size = batch_size or (16 if cuda else 4) * ranks.count()
         self.first_unlabelled_step = round(passes * len(data.labelled) / self.batch_size / self.window**2)
         self.frozen = frozen if frozen is not None else 0.5 if pretrained and not cuda else 0.0
-        usual_rate = 2e-3 if not pretrained else 1e-4 if patch else 5e-4
+        # At 1e-4, a few hundred steps erase what DINOv2's last blocks know. Its first ones, alone, have more to learn.
+        rates = (1e-3, 1e-4) if real_time else (5e-4, 2e-5)
+        usual_rate = rates[bool(patch)] if pretrained else 2e-3
         self.encoder_rate = encoder_rate if encoder_rate is not None else usual_rate
         # Only its colour and what lies around it tell an artery from a duct, so harsh views cost a thin class dearly.
         self.light = light if light is not None else 1.0 if thin else 1.5

@@ -16,12 +16,17 @@ NAMES = ("classes", "val_patients", "test_patients")
 _SWITCHES = ("resume", "fixed_pool", "select_checkpoint", "fill_holes")
 _MONAI_IDS = ("_meta_", "imports", "initialize", "finalize", "is_not_rank0")
 _NUMBERS: list[tuple[tuple[str, ...], str, Callable[[float], bool]]] = [
-    (("max_steps", "batch_size", "decoder_width"), "a whole number from 1", lambda x: isinstance(x, int) and x >= 1),
+    (
+        ("max_steps", "batch_size", "decoder_width", "depth"),
+        "a whole number from 1",
+        lambda x: isinstance(x, int) and x >= 1,
+    ),
     (("light", "passes", "encoder_rate"), "a number from 0", lambda x: 0 <= x < math.inf),
     (("seed", "split_seed"), "a whole number from 0", lambda x: isinstance(x, int) and x >= 0),
     (("height", "width"), "a whole number of pixels from 32", lambda x: isinstance(x, int) and x >= 32),
     (("unlabelled_fraction", "unlabelled_share", "balance", "cutmix"), "a number from 0 to 1", lambda x: 0 <= x <= 1),
-    (("second_view", "confidence", "frozen", "rarity"), "a number from 0 to 1", lambda x: 0 <= x <= 1),
+    (("second_view",), "a number from 0 to 2", lambda x: 0 <= x <= 2),
+    (("confidence", "frozen", "rarity"), "a number from 0 to 1", lambda x: 0 <= x <= 1),
     (
         ("labelled_fraction", "patient_fraction", "threshold", "window"),
         "a number above 0, up to 1",

@@ -13,6 +13,7 @@ from monai_surg.errors import UserError, suggest
 from monai_surg.networks.normalise import Normalise
 
 _DETAIL_WIDTH = 32
+_FEWEST_BLOCKS = 3  # the decoder reads three
 _BACKGROUND_LOGIT = 2.5  # most pixels are background, which a short run should not spend its steps on learning
 
 
@@ -93,6 +94,7 @@ class EncoderDecoder(nn.Module):
         encoder: a timm architecture, with or without a tag after a dot.
         size: the input's (H, W), for which a transformer's position embedding is laid out.
         width: the decoder's channels.
+        depth: how many of a transformer's blocks to keep, from the first. By default, all.
         second_view: another (H, W). In evaluation mode, a frame of `size` is also seen mirrored at this size, and
             the logits are averaged. Two sizes make different mistakes, where mirroring alone changes little.
     """
@@ -106,6 +108,7 @@ class EncoderDecoder(nn.Module):
         out_channels: int,
         size: Sequence[int],
         width: int = 48,
+        depth: int | None = None,
         second_view: Sequence[int] | None = None,
     ) -> None:
         super().__init__()
@@ -118,7 +121,10 @@ class EncoderDecoder(nn.Module):
             arguments["dynamic_img_size"] = True
         self.encoder = cast(Any, timm.create_model(encoder, **arguments))
         levels = self.encoder.feature_info
-        depth = len(levels)
+        if depth and not (patched and _FEWEST_BLOCKS <= depth <= len(levels)):
+            fix = f"Set it from {_FEWEST_BLOCKS} to {len(levels)}" if patched else "It is for plain transformers only"
+            raise UserError(f"depth is {depth}, which does not fit the encoder '{encoder}'. {fix}.")
+        depth = depth or len(levels)
         self.indices = [depth // 2 - 1, 3 * depth // 4 - 1, depth - 1] if patched else list(range(depth))[-4:]
         self.patched = patched
         self.encoder.prune_intermediate_layers(self.indices, prune_norm=not patched)

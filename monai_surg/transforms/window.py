@@ -9,14 +9,14 @@ from monai_surg.transforms.affine import RandAffineNoised, sampling_grid, warp
 from monai_surg.transforms.batch import BatchTransform, Draws
 
 _STRIDE = 4
-_SLIVER = 4.0  # sampled pixels: a class with fewer draws the window less often
+_SLIVER = 16.0  # sampled pixels: a class with fewer draws the window less often
 
 
 class RandWindowd(BatchTransform):
     """Affine noise that gives out only a window of each sample, around one of the classes that "label" shows.
 
-    Every class in a sample, the background included, is equally likely to be chosen, however small it is. The window
-    is then moved inside the frame, and the noise's `shift` is a share of the window's size.
+    Each class in a sample, the background included, is chosen in inverse proportion to the square root of its area.
+    The window is then moved inside the frame, and the noise's `shift` is a share of the window's size.
 
     Args:
         size: the window's (H, W). With None the whole frame is given out, with the noise alone.
@@ -40,6 +40,6 @@ class RandWindowd(BatchTransform):
 def _some_pixel(label: Tensor, draws: Draws) -> Tensor:
     """Draw (N, 2) pixels, as (x, y), from (N, K, H, W) labels."""
     coarse = label[:, :, ::_STRIDE, ::_STRIDE].float()
-    chances = (coarse / coarse.sum((2, 3), keepdim=True).clamp(min=_SLIVER)).sum(1).flatten(1).cumsum(1)
+    chances = (coarse / coarse.sum((2, 3), keepdim=True).clamp(min=_SLIVER) ** 1.5).sum(1).flatten(1).cumsum(1)
     index = torch.searchsorted(chances, draws.uniform(1e-6, 1, 1) * chances[:, -1:])
     return torch.cat([index % coarse.shape[3], index // coarse.shape[3]], 1) * _STRIDE

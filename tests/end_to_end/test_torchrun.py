@@ -20,6 +20,8 @@ def folder(tmp_path_factory):
     folder = tmp_path_factory.mktemp("torchrun")
     data = write_dataset(folder / "data", patients=4, frames=3, unlabelled=1, size=(72, 128))
     runs = [tiny("liver_mean_teacher", data, folder / "frozen"), *(tiny(name, data, folder / name) for name in TINY)]
+    student = {"overlays": ["distil"], "teacher_run": folder / "surgical_anatomy", "depth": 3}
+    runs.append(tiny("surgical_anatomy", data, folder / "student", **student))
     launch = [sys.executable, "-m", "torch.distributed.run", "--nproc-per-node", "2", "--standalone"]
     script = ["--local-addr", "127.0.0.1", Path(__file__).with_name("two_processes.py"), json.dumps(runs, default=str)]
     subprocess.run(
@@ -33,7 +35,7 @@ def test_two_processes_agree_with_one_on_the_same_global_batch(folder):
     torch.testing.assert_close(weights(folder / "frozen"), weights(folder / "alone"), atol=1e-4, rtol=0)
 
 
-@pytest.mark.parametrize("name", TINY)
+@pytest.mark.parametrize("name", [*TINY, "student"])
 def test_every_process_ends_with_the_same_networks_and_the_scores_are_exact(folder, name):
     first, second = (torch.load(folder / f"{name}.rank{rank}") for rank in range(2))
     torch.testing.assert_close(first, second, atol=0, rtol=0)

@@ -83,6 +83,16 @@ def test_a_bad_setting_is_named_before_any_data_is_read(bundle, settings, messag
 
 
 @pytest.mark.parametrize(
+    ("name", "fits", "too_far"),
+    [("window", 1, 0), ("second_view", 2, 2.5), ("frozen", 1, 1.5), ("depth", 3, 4.5), ("light", 0, -1)],
+)
+def test_the_recipes_settings_have_a_range(name, fits, too_far):
+    check_settings(**{name: fits})
+    with pytest.raises(UserError, match=f"{name} is {too_far}. Set it to"):
+        check_settings(**{name: too_far})
+
+
+@pytest.mark.parametrize(
     ("settings", "message"),
     [
         ({"dataset_dir": "$nowhere"}, r"\$nowhere does not exist"),

@@ -55,7 +55,16 @@ def test_fine_tuning_keeps_the_earlier_size_and_views(liver, tmp_path):
     arguments = {"encoder": "test_vit", "size": (96, 144)}
     run = random_run(tmp_path / "one_view", EncoderDecoder, (96, 144), **arguments)
     assert (Recipe(liver, CPU, init=run).size, Recipe(liver, CPU, init=run).second_size) == ([96, 144], None)
-    two = random_run(tmp_path / "two_views", EncoderDecoder, (96, 144), **arguments, second_view=(64, 96))
-    assert Recipe(liver, CPU, init=two).second_size == [64, 96]
+    two = random_run(tmp_path / "two_views", EncoderDecoder, (96, 144), **arguments, second_view=(64, 96), depth=4)
+    assert (Recipe(liver, CPU, init=two).second_size, Recipe(liver, CPU, init=two).depth) == ([64, 96], 4)
     with pytest.raises(UserError, match="keeps its height"):
         Recipe(liver, CPU, init=run, height=48)
+
+
+@pytest.mark.parametrize("device", [CPU, GPU])
+def test_a_real_time_network_is_the_same_wherever_it_is_trained(liver, dataset, device):
+    broad = Recipe(liver, device, real_time=True)
+    assert ("dinov2" in broad.encoder, broad.depth, broad.size[0], broad.second_size) == (True, 6, 140, None)
+    thin = Recipe(select_data(dataset, classes="cystic_artery"), device, real_time=True)
+    assert ("mobilenet" in thin.encoder, thin.depth, thin.size[0], thin.window_size) == (True, None, 224, None)
+    assert Recipe(liver, device, real_time=True, encoder="resnet18").depth is None

@@ -90,8 +90,9 @@ signal.raise_signal(signal.SIGINT)
 
 
 @pytest.mark.parametrize("name", INSTALLED)
-def test_a_second_view_shrinks_the_position_embedding_as_the_eager_network_does(name, tmp_path):
-    arguments = {"encoder": "test_vit", "size": (96, 144), "second_view": (64, 96)}
+@pytest.mark.parametrize("view", [(64, 96), (128, 192)])
+def test_a_second_view_resizes_the_position_embedding_as_the_eager_network_does(name, view, tmp_path):
+    arguments = {"encoder": "test_vit", "size": (96, 144), "second_view": view}
     run = random_run(tmp_path, EncoderDecoder, (96, 144), **arguments)
     weights = torch.load(run / "models" / "model.pt")
     weights["encoder.pos_embed"] *= 100  # as large as the patches' own embeddings

@@ -48,6 +48,22 @@ def test_freezing_half_leaves_the_later_blocks_and_the_decoder():
     assert not network.encoder.pos_embed.requires_grad
 
 
+def test_a_shallow_transformer_is_the_first_blocks_of_the_whole_one(tmp_path):
+    whole = timm.create_model("test_vit", img_size=(32, 48)).eval()
+    torch.save(whole.state_dict(), tmp_path / "weights.pth")
+    network = EncoderDecoder(encoder="test_vit", out_channels=2, size=(32, 48), depth=3)
+    prepare_network(network, device=CPU, weights=tmp_path / "weights.pth")
+    frame = torch.rand(1, 3, 32, 48)
+    expected = whole.forward_intermediates(frame, [2], norm=True, intermediates_only=True)[0]
+    torch.testing.assert_close(network.encoder.forward_features(frame)[:, 1:], expected.flatten(2).mT)
+
+
+@pytest.mark.parametrize(("encoder", "depth"), [("test_vit", 2), ("test_vit", 7), ("test_resnet", 3)])
+def test_a_depth_that_does_not_fit_the_encoder_is_refused(encoder, depth):
+    with pytest.raises(UserError, match=f"depth is {depth}"):
+        EncoderDecoder(encoder=encoder, out_channels=2, size=(32, 32), depth=depth)
+
+
 def test_weights_that_are_missing_or_do_not_fit_are_never_a_random_start(tmp_path, monkeypatch):
     def unreachable(*_):
         raise ConnectionError

@@ -27,10 +27,13 @@ def test_a_window_is_an_unscaled_part_of_the_frame_and_its_label_goes_with_it(to
     assert out["label"].sum(1).min() > 0.999
 
 
-def test_a_small_class_draws_half_of_the_windows():
-    out = RandWindowd(size=(16, 16), noise=STILL)(with_a_spot(20, 72, 400))
-    shown = out["label"][:, 1].sum((1, 2)) > 40
-    assert shown.float().mean() == pytest.approx(0.5, abs=0.08)
+def test_a_class_with_a_25th_of_the_frame_draws_five_windows_in_six():
+    batch = with_a_spot(0, 0, 600)
+    spot = torch.zeros(80, 100)
+    spot[20:36, 60:80] = 1
+    label = torch.stack([1 - spot, spot]).expand(600, -1, -1, -1)
+    centres = RandWindowd(size=(3, 3), noise=STILL)(batch | {"label": label})["label"][:, 1, 1, 1]
+    assert centres.mean() == pytest.approx(24**0.5 / (24**0.5 + 1), abs=0.05)
 
 
 def test_a_frame_with_no_known_pixel_gives_a_window_that_counts_for_nothing():

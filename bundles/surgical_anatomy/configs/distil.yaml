@@ -1,8 +1,7 @@
 # Apply after train.yaml: a real-time student learns a finished run's soft labels, besides the true ones.
 teacher_run: null
 method: distillation
-encoder: mobilenetv3_large_100.ra_in1k
-encoder_rate: 1.0e-3
+recipe#real_time: true
 decoder_width: 24
 fixed_pool: true  # the teacher labels the labelled frames too
 classes: "$@source.spec.data_classes"
@@ -20,7 +19,6 @@ methods#distillation:
   unlabelled: "@pseudo_labelled"
   objective: "@methods#supervised#objective"
 run#0#learns_from: ["@init", "@teacher_run"]
-train#dataloader#unlabelled_share: 2.0
 +train#handlers:
   - _target_: monai_surg.handlers.PseudoLabeller
     teacher: "$@source.network"

@@ -37,6 +37,7 @@ save_execute_config: false  # or `--tracking` would copy the paths into the run
 # Where these are null, the recipe chooses them from the data and the device.
 encoder: null             # a timm name
 weights: null             # a hub name, a file, or none
+depth: null               # how many of a transformer's blocks to keep
 height: null
 width: null
 window: null              # the share of a frame's height and width that a step learns from
@@ -97,6 +98,7 @@ recipe:
   device: "@torch_device"
   encoder: "@encoder"
   weights: "@weights"
+  depth: "@depth"
   height: "@height"
   width: "@width"
   window: "@window"
@@ -127,6 +129,7 @@ network_def:
   out_channels: "$len(@spec.classes) + 1"
   size: "@size"
   width: "$@recipe.decoder_width"
+  depth: "$@recipe.depth"
   second_view: "$@recipe.second_size"
 network:
   _target_: monai_surg.engines.prepare_network
