@@ -21,7 +21,7 @@ _THIN_STUDENT = "mobilenetv3_large_100.ra_in1k"  # at a thin class's resolution 
 _STUDENT_DEPTH = 6
 _THIN = 0.02  # of a frame: a class that usually covers less needs a finer input
 # Without a thin class, and with one.
-_HEIGHTS = {"scales": (168, 238), "one size": (128, 224), "gpu": (336, 448), "real time": (140, 224)}
+_HEIGHTS = {"scales": (168, 238), "one size": (128, 224), "gpu": (336, 448), "real time": (126, 224)}
 _FINER = 1.3
 _FEWEST_STEPS = 50
 _PYRAMID_STRIDE = 32

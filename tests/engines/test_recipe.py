@@ -64,7 +64,7 @@ def test_fine_tuning_keeps_the_earlier_size_and_views(liver, tmp_path):
 @pytest.mark.parametrize("device", [CPU, GPU])
 def test_a_real_time_network_is_the_same_wherever_it_is_trained(liver, dataset, device):
     broad = Recipe(liver, device, real_time=True)
-    assert ("dinov2" in broad.encoder, broad.depth, broad.size[0], broad.second_size) == (True, 6, 140, None)
+    assert ("dinov2" in broad.encoder, broad.depth, broad.size[0], broad.second_size) == (True, 6, 126, None)
     thin = Recipe(select_data(dataset, classes="cystic_artery"), device, real_time=True)
     assert ("mobilenet" in thin.encoder, thin.depth, thin.size[0], thin.window_size) == (True, None, 224, None)
     assert Recipe(liver, device, real_time=True, encoder="resnet18").depth is None
