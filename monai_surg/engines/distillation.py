@@ -6,6 +6,7 @@ from pathlib import Path
 
 import torch
 
+from monai_surg.data.catalogue import class_key
 from monai_surg.data.selection import Selection
 from monai_surg.data.targets import Heatmap, OneHot, Target
 from monai_surg.errors import UserError
@@ -26,6 +27,11 @@ class TeacherRun:
 
     def target(self, data: Selection) -> Target:
         """True labels in the form of the teacher's output."""
+        if list(map(class_key, data.classes)) != list(map(class_key, self.spec.data_classes)):
+            raise UserError(
+                f"A student learns its teacher's classes, in their order: {', '.join(self.spec.data_classes)}. "
+                "Leave out classes, or distil a run that has the ones you want."
+            )
         return Heatmap(data.classes, "hard") if self.merged else OneHot(data.classes)
 
     def student_spec(self, size: Sequence[int], fill_holes: bool) -> ModelSpec:

@@ -69,16 +69,19 @@ class Recipe:
         cuda = device.type == "cuda"
         areas = _areas(data)
         thin = any(np.median(column[column > 0]) < _THIN for column in areas.T)
+        second_size = None
         if init:
             earlier = _earlier_network(init)
             encoder, decoder_width = encoder or earlier["encoder"], decoder_width or earlier.get("width")
             height, width = height or earlier["size"][0], width or earlier["size"][1]
             depth = depth or earlier.get("depth")
             if second_view is None:
-                second_view = (earlier.get("second_view") or [0])[0] / earlier["size"][0]
+                second_size = earlier.get("second_view")
+                second_view = second_size[0] / earlier["size"][0] if second_size else 0
         if real_time and not encoder:
             encoder, depth = (_THIN_STUDENT, None) if thin and not depth else (_ENCODER, depth or _STUDENT_DEPTH)
         self.depth = depth
+        shallow = depth is not None and depth <= _STUDENT_DEPTH
         self.decoder_width = decoder_width or 48
         self.encoder = encoder or _ENCODER
         patch, any_size = architecture(self.encoder)
@@ -89,7 +92,7 @@ class Recipe:
         if not any_size and (self.window < 1 or self.second_view not in (0, 1)):
             raise UserError(f"The encoder '{self.encoder}' takes one size only. Set window to 1 and second_view to 0.")
         # A broad class loses little when a window is zoomed out until it shows the whole frame.
-        coarsest = min(self.second_view or 1, 1 if thin or real_time else self.window)
+        coarsest = min(self.second_view or 1, 1 if thin or shallow else self.window)
         self.zoom = [0.86 * coarsest, 1.3 if self.window < 1 else 1.4]
         kind = "real time" if real_time else "gpu" if cuda else "scales" if scales else "one size"
         wanted = height or _HEIGHTS[kind][thin]
@@ -98,16 +101,15 @@ class Recipe:
         if init and self.size != earlier["size"]:
             raise UserError(f"{init} keeps its height and width, {earlier['size']}. Leave out those or init.")
         self.window_size = _scaled(self.size, self.window, multiple) if self.window < 1 else None
-        self.second_size = _scaled(self.size, self.second_view, multiple) if self.second_view else None
+        self.second_size = second_size or (_scaled(self.size, self.second_view, multiple) if self.second_view else None)
         self.weights = weights or ("none" if init else _hub_name(self.encoder))
         pretrained = bool(init) or str(self.weights).lower() != "none"
         self.batch_size = batch_size or (16 if cuda else 4) * ranks.count()
         self.first_unlabelled_step = round(passes * len(data.labelled) / self.batch_size / self.window**2)
         self.frozen = frozen if frozen is not None else 0.5 if pretrained and not cuda else 0.0
         # At 1e-4, a few hundred steps erase what DINOv2's last blocks know. Its first ones, alone, have more to learn.
-        rates = (1e-3, 1e-4) if real_time else (5e-4, 2e-5)
-        usual_rate = rates[bool(patch)] if pretrained else 2e-3
-        self.encoder_rate = encoder_rate if encoder_rate is not None else usual_rate
+        gentle = (1e-4 if shallow else 2e-5) if patch else (1e-3 if real_time else 5e-4)
+        self.encoder_rate = encoder_rate if encoder_rate is not None else gentle if pretrained else 2e-3
         # Only its colour and what lies around it tell an artery from a duct, so harsh views cost a thin class dearly.
         self.light = light if light is not None else 1.0 if thin else 1.5
         self.cutmix = cutmix if cutmix is not None else 0.0 if thin else 0.5

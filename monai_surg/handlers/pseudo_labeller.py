@@ -50,9 +50,10 @@ class PseudoLabeller:
         self.tracker = tracker
 
     def attach(self, engine: Engine) -> None:
-        engine.add_event_handler(Events.STARTED, self.write)
+        engine.add_event_handler(Events.STARTED, lambda: self.write(resumed=engine.state.iteration > 0))
 
-    def write(self) -> None:
+    def write(self, *, resumed: bool = False) -> None:
+        """A `resumed` run has had its `seconds`: it mends the labels that it had, and goes no further."""
         started = time.monotonic()
         weights = hashlib.sha256()
         for tensor in self.teacher.state_dict().values():
@@ -63,9 +64,11 @@ class PseudoLabeller:
         names: list[str] = []
         with self.tracker.stage("pseudo_labels") if self.tracker else nullcontext(), Progress("Pseudo-labels") as bar:
             for done, run in enumerate(runs, 1):
-                if names and time.monotonic() - started > self.seconds:
+                missing = [record for record in run if self.dataset.store.get(self.dataset.key(record)) is None]
+                untouched = resumed and math.isfinite(self.seconds) and len(missing) == len(run)
+                if names and (untouched or time.monotonic() - started > self.seconds):
                     break
-                self._label([record for record in run if self.dataset.store.get(self.dataset.key(record)) is None])
+                self._label(missing)
                 names += [record.name for record in run]
                 bar.update(done / len(runs))
             self.dataset.use({name for part in ranks.gather(names) for name in part})

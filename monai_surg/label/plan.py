@@ -15,6 +15,8 @@ _NETWORK = (
     "window",
     "second_view",
     "encoder",
+    "depth",
+    "recipe.real_time",
     "decoder_width",
     "backbone",
     "network_def.output_stride",

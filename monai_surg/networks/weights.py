@@ -1,5 +1,6 @@
 """Pretrained weights for an encoder."""
 
+import re
 import sys
 from pathlib import Path
 
@@ -33,6 +34,9 @@ def read_weights(source: str | Path) -> dict[str, Tensor]:
 
 def load_encoder(encoder: nn.Module, weights: dict[str, Tensor], source: str | Path) -> None:
     """Load every parameter of `encoder`. Tensors that it has no use for, such as a classifier's, are passed over."""
+    if hasattr(encoder, "blocks"):  # some conversions look up every block of the file in the encoder
+        depth = len(list(encoder.get_submodule("blocks").children()))
+        weights = {key: value for key, value in weights.items() if _block(key) < depth}
     convert = getattr(sys.modules[type(encoder).__module__], "checkpoint_filter_fn", None)
     if convert:  # timm's own: it renames the authors' tensors and resamples a position embedding
         weights = convert(weights, encoder)
@@ -44,3 +48,7 @@ def load_encoder(encoder: nn.Module, weights: dict[str, Tensor], source: str | P
             f"another shape, starting with {unfit[0]}. Name the architecture that they were trained in."
         )
     encoder.load_state_dict({key: weights[key] for key in needed}, strict=False)
+
+
+def _block(key: str) -> int:
+    return int(match[1]) if (match := re.match(r"blocks\.(\d+)\.", key)) else -1

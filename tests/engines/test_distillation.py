@@ -2,6 +2,7 @@ import pytest
 
 from monai_surg.engines import train
 from monai_surg.errors import UserError
+from monai_surg.label.plan import Plan
 from tests.engines.tiny import assert_same_weights, terminate_after, tiny
 
 
@@ -25,3 +26,24 @@ def test_a_student_resumes_to_the_same_weights_and_only_with_the_same_teacher(da
         student(dataset, tmp_path / "pieces", other.folder, resume=True)
     student(dataset, tmp_path / "pieces", trained_run.folder, resume=True)
     assert_same_weights(tmp_path / "whole", tmp_path / "pieces")
+
+
+@pytest.mark.parametrize("classes", ["gallbladder,liver", "liver"])
+def test_a_student_cannot_be_given_other_classes_than_its_teachers(dataset, tmp_path, classes):
+    teacher = train(**tiny("surgical_anatomy", dataset, tmp_path / "teacher", classes="liver,gallbladder", max_steps=1))
+    with pytest.raises(UserError, match="in their order: liver, gallbladder"):
+        student(dataset, tmp_path / "student", teacher.folder, classes=classes)
+
+
+def test_a_supervised_control_asks_the_teacher_for_no_label(dataset, trained_run, tmp_path):
+    for method, labels in (("supervised", False), ("distillation", True)):
+        student(dataset, tmp_path / method, trained_run.folder, method=method)
+        assert any((tmp_path / method).glob("private/pseudo_labels/*")) == labels
+
+
+@pytest.mark.parametrize("fine_tune", [False, True])
+def test_the_label_server_trains_a_students_network_again(dataset, trained_run, tmp_path, fine_tune):
+    served = student(dataset, tmp_path / "served", trained_run.folder, encoder="test_vit", depth=3)
+    settings = Plan("surgical_anatomy").settings_for({"liver": 1}, served, fine_tune=fine_tune)
+    again = train(**tiny("surgical_anatomy", dataset, tmp_path / "again", classes="liver", max_steps=1, **settings))
+    assert again.network_config == served.network_config

@@ -55,8 +55,8 @@ def test_fine_tuning_keeps_the_earlier_size_and_views(liver, tmp_path):
     arguments = {"encoder": "test_vit", "size": (96, 144)}
     run = random_run(tmp_path / "one_view", EncoderDecoder, (96, 144), **arguments)
     assert (Recipe(liver, CPU, init=run).size, Recipe(liver, CPU, init=run).second_size) == ([96, 144], None)
-    two = random_run(tmp_path / "two_views", EncoderDecoder, (96, 144), **arguments, second_view=(64, 96), depth=4)
-    assert (Recipe(liver, CPU, init=two).second_size, Recipe(liver, CPU, init=two).depth) == ([64, 96], 4)
+    two = random_run(tmp_path / "two_views", EncoderDecoder, (96, 144), **arguments, second_view=(128, 176), depth=4)
+    assert (Recipe(liver, CPU, init=two).second_size, Recipe(liver, CPU, init=two).depth) == ([128, 176], 4)
     with pytest.raises(UserError, match="keeps its height"):
         Recipe(liver, CPU, init=run, height=48)
 
@@ -68,3 +68,9 @@ def test_a_real_time_network_is_the_same_wherever_it_is_trained(liver, dataset, 
     thin = Recipe(select_data(dataset, classes="cystic_artery"), device, real_time=True)
     assert ("mobilenet" in thin.encoder, thin.depth, thin.size[0], thin.window_size) == (True, None, 224, None)
     assert Recipe(liver, device, real_time=True, encoder="resnet18").depth is None
+
+
+def test_only_a_shallow_transformer_learns_quickly(liver):
+    shallow = [Recipe(liver, CPU, real_time=True), Recipe(liver, CPU, depth=4)]
+    whole = [Recipe(liver, CPU), Recipe(liver, CPU, real_time=True, depth=12)]
+    assert min(recipe.encoder_rate for recipe in shallow) > max(recipe.encoder_rate for recipe in whole)

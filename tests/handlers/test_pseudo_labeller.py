@@ -43,6 +43,14 @@ def test_frames_that_time_left_without_a_label_are_not_served(pool):
     assert all(pool[index]["label"].shape == (2, *SIZE) for index in range(len(pool.data)))
 
 
+def test_a_resumed_run_spends_no_time_on_frames_that_it_had_left(pool):
+    teacher = torch.nn.Conv2d(3, 2, 1)
+    label_with(teacher, pool, seconds=0)
+    before = pool.data
+    PseudoLabeller(teacher, ModelSpec(("any",), SIZE), pool, seconds=600).write(resumed=True)
+    assert pool.data == before
+
+
 def test_an_empty_pool_is_refused(tmp_path):
     with pytest.raises(UserError, match="needs unlabelled frames"):
         PseudoLabelledFrames(CachedFrames([], size=SIZE, cache=FrameCache()), folder=tmp_path)

@@ -58,6 +58,15 @@ def test_a_shallow_transformer_is_the_first_blocks_of_the_whole_one(tmp_path):
     torch.testing.assert_close(network.encoder.forward_features(frame)[:, 1:], expected.flatten(2).mT)
 
 
+def test_a_shallow_beit_passes_over_the_position_tables_of_the_blocks_that_it_lacks(tmp_path):
+    network = EncoderDecoder(encoder="beit_base_patch16_224", out_channels=2, size=(32, 32), depth=3)
+    weights = {key: value + 1 for key, value in network.encoder.state_dict().items()}
+    table = "attn.relative_position_bias_table"
+    torch.save(weights | {f"blocks.3.{table}": weights[f"blocks.2.{table}"]}, tmp_path / "weights.pth")
+    prepare_network(network, device=CPU, weights=tmp_path / "weights.pth")
+    assert torch.equal(network.encoder.cls_token, weights["cls_token"])
+
+
 @pytest.mark.parametrize(("encoder", "depth"), [("test_vit", 2), ("test_vit", 7), ("test_resnet", 3)])
 def test_a_depth_that_does_not_fit_the_encoder_is_refused(encoder, depth):
     with pytest.raises(UserError, match=f"depth is {depth}"):

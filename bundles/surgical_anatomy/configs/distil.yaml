@@ -21,6 +21,7 @@ methods#distillation:
 run#0#learns_from: ["@init", "@teacher_run"]
 +train#handlers:
   - _target_: monai_surg.handlers.PseudoLabeller
+    _disabled_: "$@method != 'distillation'"
     teacher: "$@source.network"
     spec: "$@source.spec"
     dataset: "@pseudo_labelled"
