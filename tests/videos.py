@@ -27,10 +27,11 @@ def encode(path, frames, *, codec="libx264", pix_fmt="yuv420p", rate=25, millise
     muxing = {"movflags": "faststart"} if path.suffix == ".mp4" else {}
     with av.open(str(path), "w", container_options=muxing) as container:
         stream = container.add_stream(codec, rate=rate, options={key: str(value) for key, value in options.items()})
-        stream.width, stream.height, stream.pix_fmt = frames[0].width, frames[0].height, pix_fmt
-        stream.thread_count = 1
+        context = stream.codec_context
+        context.width, context.height, context.pix_fmt = frames[0].width, frames[0].height, pix_fmt
+        context.thread_count = 1
         if milliseconds is not None:
-            stream.codec_context.time_base = Fraction(1, 1000)
+            context.time_base = Fraction(1, 1000)
         if prepare:
             prepare(container, stream)
         for index, frame in enumerate(frames):

@@ -46,7 +46,7 @@ def decode_video(path: Path, indices: Sequence[int]) -> Iterator[tuple[int, np.n
     """Yield each of the ascending `indices` with its frame, or with None where the frame is damaged."""
     index = index_video(path)
     with open_video(path) as (container, stream):
-        size, display = (stream.height, stream.width), None
+        size, display = (stream.codec_context.height, stream.codec_context.width), None
         decoded = _numbered(container, stream, index)
         at, frame = -1, None
         for wanted in indices:
@@ -60,7 +60,7 @@ def decode_video(path: Path, indices: Sequence[int]) -> Iterator[tuple[int, np.n
                 yield wanted, None
                 continue
             display = display or Display(
-                frame, size if all(size) else (frame.height, frame.width), stream.sample_aspect_ratio
+                frame, size if all(size) else (frame.height, frame.width), float(stream.sample_aspect_ratio or 1)
             )
             yield wanted, display(frame)
 

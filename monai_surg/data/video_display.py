@@ -1,6 +1,5 @@
 """From a decoded frame to the picture that a player shows."""
 
-from fractions import Fraction
 from functools import cache
 from typing import TYPE_CHECKING
 
@@ -23,14 +22,14 @@ class Display:
         aspect: the stream's sample aspect ratio.
     """
 
-    def __init__(self, first: "VideoFrame", size: tuple[int, int], aspect: Fraction | None) -> None:
+    def __init__(self, first: "VideoFrame", size: tuple[int, int], aspect: float) -> None:
         from av.video.reformatter import Interpolation, VideoReformatter
 
         self._reformatter = VideoReformatter()
         self._exactly = Interpolation.BILINEAR | Interpolation.ACCURATE_RND | Interpolation.FULL_CHR_H_INT
-        self._size = round(size[1] * (aspect or 1)), size[0]
+        self._size = round(size[1] * aspect), size[0]
         matrix = first.side_data.get("DISPLAYMATRIX")
-        a, b, _, c, d = np.frombuffer(matrix, np.int32)[:5].tolist() if matrix else (1, 0, 0, 0, 1)
+        a, b, _, c, d = np.frombuffer(bytes(matrix), np.int32)[:5].tolist() if matrix else (1, 0, 0, 0, 1)
         self._transposed = abs(b) > abs(a)  # the matrix shows (x, y) at (ax + cy, bx + dy)
         across, down = (c, b) if self._transposed else (a, d)
         self._flips = [axis for axis, sign in enumerate((down, across)) if sign < 0]

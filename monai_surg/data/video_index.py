@@ -48,15 +48,16 @@ def open_video(path: Path) -> Iterator[tuple["InputContainer", "VideoStream"]]:
     import av
 
     try:
-        with av.open(str(path.absolute()), metadata_errors="ignore") as container:
+        with av.open(str(path.absolute())) as container:
             cover = av.stream.Disposition.attached_pic
             streams = [stream for stream in container.streams.video if not stream.disposition & cover]
             if not streams or container.format.name == "tty":  # FFmpeg would play a text file
                 raise UserError(f"{path} has no video stream. Give a file with pictures in it.")
-            if streams[0].codec_context is None:
+            codec = streams[0].codec_context
+            if codec is None:
                 raise UserError(f"{path} uses a codec that FFmpeg cannot decode. Export it as H.264.")
-            require_frame_size(path, streams[0].height, round(streams[0].width * (streams[0].sample_aspect_ratio or 1)))
-            streams[0].thread_count = 1  # with threads, the H.264 decoder does not mark damaged frames
+            require_frame_size(path, codec.height, round(codec.width * (streams[0].sample_aspect_ratio or 1)))
+            codec.thread_count = 1  # with threads, the H.264 decoder does not mark damaged frames
             yield container, streams[0]
     except av.FFmpegError as error:
         raise UserError(f"{path} cannot be read as a video ({error.strerror}). Replace it or remove it.") from error
@@ -138,7 +139,7 @@ def _scan(container: "InputContainer", stream: "VideoStream") -> tuple[np.ndarra
         if packed and packet.pos is not None:
             broken |= reached > 0 and packet.pos - reached > _LARGEST_HEADER
             reached = max(reached, packet.pos) + packet.size
-        if packet.stream.index == stream.index:
+        if packet.stream_index == stream.index:
             broken |= packet.is_corrupt
             table.extend(_NO_STAMP if stamp is None else stamp for stamp in (packet.pts, packet.dts))
             table.extend((packet.duration or 0, packet.is_keyframe, packet.is_discard))

@@ -78,8 +78,8 @@ class VideoWriter:
 
     def _add_stream(self, picture: "VideoFrame") -> "VideoStream":
         stream = self._container.add_stream("libx264", rate=self._rate, options=_ENCODER)
-        stream.width, stream.height, stream.pix_fmt = picture.width, picture.height, "yuv420p"
         codec = stream.codec_context
+        codec.width, codec.height, codec.pix_fmt = picture.width, picture.height, "yuv420p"
         stream.time_base = codec.time_base = Fraction(1, _TICKS)
         codec.colorspace = codec.color_primaries = codec.color_trc = _BT709
         codec.color_range = _LIMITED_RANGE

@@ -63,7 +63,7 @@ def recording(data: Path, path: Path, size: tuple[int, int], frames_a_clip: int)
     width, height = size
     with av.open(str(path), "w") as container:
         stream = container.add_stream("libx264", rate=25, options={"preset": "veryfast", "crf": "20"})
-        stream.width, stream.height = size
+        stream.codec_context.width, stream.codec_context.height = size
         for clip in sorted((data / "clips").glob("*.mp4")):
             for frame in read_video_frames(clip, range(frames_a_clip)):
                 canvas = np.zeros((height, width, 3), np.uint8)

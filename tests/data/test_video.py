@@ -174,3 +174,13 @@ def test_written_video_keeps_uneven_times_and_pads_odd_sides(tmp_path):
     assert found == pytest.approx(times, abs=1e-4)
     assert frames[0].shape == (50, 82, 3)
     assert [number_of(frame.transpose(2, 0, 1)) for frame in frames] == list(range(6))
+
+
+def test_a_title_that_is_not_utf8_does_not_stop_a_video(tmp_path):
+    def titled(container, stream):
+        container.metadata["title"] = "Ganges"
+
+    path = encode(tmp_path / "ward.mp4", map(numbered, range(3)), prepare=titled)
+    before, after = path.read_bytes().split(b"Ganges")
+    path.write_bytes(before + "Gänges".encode("latin-1") + after)
+    assert numbers(path, [0, 2]) == [0, 2]

@@ -87,7 +87,7 @@ def test_an_odd_sized_ntsc_video_keeps_its_frames_and_times(tmp_path, style):
     assert frames[0].shape == (50, 162 if style == "side-by-side" else 82, 3)
     with av.open(str(out / "overlay.mp4")) as container:
         stream = container.streams.video[0]
-        assert (stream.name, stream.pix_fmt, stream.frames) == ("h264", "yuv420p", 31)
+        assert (stream.name, stream.codec_context.pix_fmt, stream.frames) == ("h264", "yuv420p", 31)
     assert files(out / "masks") == [f"{index:06d}.png" for index in range(31)]
     assert load(out / "masks/000030.png").shape == (49, 81)
     last = rows(out)[30]
