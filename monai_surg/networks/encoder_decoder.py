@@ -10,6 +10,7 @@ from torch import Tensor, nn
 from torch.nn import functional
 
 from monai_surg.errors import UserError, suggest
+from monai_surg.networks.attention import choose_attention
 from monai_surg.networks.normalise import Normalise
 
 _DETAIL_WIDTH = 32
@@ -128,6 +129,7 @@ class EncoderDecoder(nn.Module):
         self.indices = [depth // 2 - 1, 3 * depth // 4 - 1, depth - 1] if patched else list(range(depth))[-4:]
         self.patched = patched
         self.encoder.prune_intermediate_layers(self.indices, prune_norm=not patched)
+        choose_attention(self.encoder)
         self.normalise = Normalise(self.encoder.pretrained_cfg["mean"], self.encoder.pretrained_cfg["std"])
         channels = [levels[index]["num_chs"] for index in self.indices]
         self.decoder = (_PatchDecoder if patched else _PyramidDecoder)(channels, width)

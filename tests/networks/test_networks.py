@@ -121,3 +121,13 @@ def test_the_second_view_is_averaged_in_for_whole_frames_in_evaluation_only():
 def test_a_pyramid_transformer_of_one_size_is_built_for_the_frames():
     network = EncoderDecoder(encoder="swin_tiny_patch4_window7_224", out_channels=2, size=(64, 96)).eval()
     assert network(torch.rand(1, 3, 64, 96)).shape == (1, 2, 64, 96)
+
+
+@pytest.mark.parametrize(("side", "low_precision", "fused"), [(64, True, False), (64, False, True), (528, True, True)])
+def test_attention_is_unfused_only_for_a_few_tokens_in_bfloat16(side, low_precision, fused):
+    network = EncoderDecoder(encoder="test_vit", out_channels=2, size=(side, side), depth=3).eval()
+    frame = torch.rand(1, 3, side, side)
+    with torch.profiler.profile() as profile, torch.autocast("cpu", torch.bfloat16, enabled=low_precision):
+        logits = network(frame)
+    assert any("scaled_dot_product" in event.name for event in profile.events()) == fused
+    torch.testing.assert_close(logits.float(), network(frame), atol=0.05, rtol=0)
