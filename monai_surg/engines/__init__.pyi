@@ -14,3 +14,4 @@ from .supervised import Supervised as Supervised
 from .trainer import StepTrainer as StepTrainer
 from .validator import Validator as Validator
 from .weak_to_strong import WeakToStrong as WeakToStrong
+from .whole_frames import EndOnWholeFrames as EndOnWholeFrames

@@ -23,6 +23,7 @@ _THIN = 0.02  # of a frame: a class that usually covers less needs a finer input
 # Without a thin class, and with one.
 _HEIGHTS = {"scales": (168, 238), "one size": (128, 224), "gpu": (336, 448), "real time": (126, 224)}
 _FINER = 1.3
+_WHOLE_FRAME_RARITY = 0.4
 _FEWEST_STEPS = 50
 _PYRAMID_STRIDE = 32
 
@@ -34,6 +35,7 @@ class Recipe:
 
     Args:
         window: the share of a frame's height and width that a step learns from. Prediction takes the whole frame.
+        whole_frames: the share of the budget, at its end, in which a step learns from whole frames instead.
         second_view: the scale of the mirrored view that prediction averages with, or 0 for none.
         rarity: the power of a class's rarity that weights its pixels.
         passes: how often each labelled frame is drawn before unlabelled frames are worth their time.
@@ -53,6 +55,7 @@ class Recipe:
         width: int | None = None,
         decoder_width: int | None = None,
         window: float | None = None,
+        whole_frames: float | None = None,
         second_view: float | None = None,
         batch_size: int | None = None,
         frozen: float | None = None,
@@ -101,6 +104,7 @@ class Recipe:
         if init and self.size != earlier["size"]:
             raise UserError(f"{init} keeps its height and width, {earlier['size']}. Leave out those or init.")
         self.window_size = _scaled(self.size, self.window, multiple) if self.window < 1 else None
+        self.whole_frames = whole_frames if whole_frames is not None else 0.2 if thin and self.window_size else 0.0
         self.second_size = second_size or (_scaled(self.size, self.second_view, multiple) if self.second_view else None)
         self.weights = weights or ("none" if init else _hub_name(self.encoder))
         pretrained = bool(init) or str(self.weights).lower() != "none"
@@ -118,6 +122,7 @@ class Recipe:
         shares = areas.mean(0)
         shares = np.array([max(1 - shares.sum(), shares.min()), *shares])
         self.class_weights = (shares**-self.rarity).round(3).tolist()
+        self.whole_frame_weights = (shares ** -max(self.rarity, _WHOLE_FRAME_RARITY)).round(3).tolist()
 
         self.max_minutes = max_minutes or (None if max_steps else 20 if thin else 10)
         if not (max_steps or max_minutes):

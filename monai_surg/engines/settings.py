@@ -26,7 +26,7 @@ _NUMBERS: list[tuple[tuple[str, ...], str, Callable[[float], bool]]] = [
     (("height", "width"), "a whole number of pixels from 32", lambda x: isinstance(x, int) and x >= 32),
     (("unlabelled_fraction", "unlabelled_share", "balance", "cutmix"), "a number from 0 to 1", lambda x: 0 <= x <= 1),
     (("second_view",), "a number from 0 to 2", lambda x: 0 <= x <= 2),
-    (("confidence", "frozen", "rarity"), "a number from 0 to 1", lambda x: 0 <= x <= 1),
+    (("confidence", "frozen", "rarity", "whole_frames"), "a number from 0 to 1", lambda x: 0 <= x <= 1),
     (
         ("labelled_fraction", "patient_fraction", "threshold", "window"),
         "a number above 0, up to 1",

@@ -8,7 +8,7 @@ from torch import Tensor, nn
 from monai_surg.engines.supervised import labelled_logits
 from monai_surg.engines.trainer import Batch, Forward
 from monai_surg.progress import say
-from monai_surg.transforms.batch import Draws
+from monai_surg.transforms.batch import first_samples
 
 
 class WeakToStrong:
@@ -47,7 +47,7 @@ class WeakToStrong:
         if batch["step"] == 1 and self.first_step and len(batch["image"]) > labelled:
             say(f"Unlabelled frames join no sooner than step {self.first_step}. Lower passes to use them earlier.")
         if progress < self.start or batch["step"] < self.first_step:
-            batch = _first(batch, labelled)
+            batch = first_samples(batch, labelled)
         unlabelled = len(batch["image"]) - labelled
         label = batch["label"]
         anything = label.new_full((unlabelled, *label.shape[1:]), 1 / label.shape[1])  # its sum tracks the padding
@@ -62,7 +62,3 @@ class WeakToStrong:
             reported["confident"] = valid.mean()
         batch = self.strong(batch)
         return {"loss": self.loss(labelled_logits(forward(student, batch["image"]), batch), batch["label"]), **reported}
-
-
-def _first(batch: Batch, count: int) -> Batch:
-    return batch | {key: value[:count] for key, value in batch.items() if isinstance(value, Tensor | Draws)}

@@ -42,6 +42,11 @@ class Draws:
         return torch.stack([torch.randn(shape, generator=generator, device=self.device) for generator in generators])
 
 
+def first_samples(batch: dict[str, Any], count: int) -> dict[str, Any]:
+    """A batch cut to its first `count` samples, with their draws."""
+    return batch | {key: value[:count] for key, value in batch.items() if isinstance(value, Tensor | Draws)}
+
+
 class BatchTransform(Randomizable, Transform):
     """A dictionary transform of "image", float in 0..1, and of the maps "label" and "valid" where they are present.
 

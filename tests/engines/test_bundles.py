@@ -10,6 +10,7 @@ from monai_surg.engines import check_settings, train
 from monai_surg.errors import UserError
 from monai_surg.handlers.tracking import tracking_store
 from monai_surg.inference import load_predictor
+from monai_surg.networks import EncoderDecoder
 from tests.engines.tiny import TINY, assert_same_weights, tiny, weights
 
 LIVER = "liver_mean_teacher"
@@ -125,3 +126,18 @@ def test_the_output_stride_is_refused_by_the_network_that_has_none():
     check_settings("critical_structures", **{"network_def#output_stride": 16})
     with pytest.raises(UserError, match="no setting 'network_def#output_stride'"):
         check_settings("critical_structures", quick=True, **{"network_def#output_stride": 16})
+
+
+@pytest.mark.parametrize("method", ["consistency", "supervised"])
+def test_a_thin_class_is_learnt_from_windows_and_at_the_end_from_whole_frames(dataset, tmp_path, method):
+    shapes = []
+
+    def record(module, inputs):
+        if isinstance(module, EncoderDecoder) and module.training:
+            shapes.append(tuple(inputs[0].shape[::2]))
+
+    settings = {"classes": "cystic_artery", "method": method, "height": 64, "max_steps": 10}
+    with torch.nn.modules.module.register_module_forward_pre_hook(record):
+        train(**tiny("surgical_anatomy", dataset, tmp_path, **settings))
+    windows = [(4, 32)] * 2 + [(8 if method == "consistency" else 4, 32)] * 6
+    assert shapes == [*windows, (2, 64), (2, 64)]

@@ -74,3 +74,10 @@ def test_only_a_shallow_transformer_learns_quickly(liver):
     shallow = [Recipe(liver, CPU, real_time=True), Recipe(liver, CPU, depth=4)]
     whole = [Recipe(liver, CPU), Recipe(liver, CPU, real_time=True, depth=12)]
     assert min(recipe.encoder_rate for recipe in shallow) > max(recipe.encoder_rate for recipe in whole)
+
+
+def test_only_windows_of_a_thin_class_end_on_whole_frames(liver, dataset):
+    artery = select_data(dataset, classes="cystic_artery")
+    assert Recipe(artery, CPU).whole_frames == 0.2
+    others = [Recipe(liver, CPU), Recipe(artery, CPU, window=1), Recipe(artery, CPU, whole_frames=0)]
+    assert [recipe.whole_frames for recipe in others] == [0, 0, 0]

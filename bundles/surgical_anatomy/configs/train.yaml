@@ -41,6 +41,7 @@ depth: null               # how many of a transformer's blocks to keep
 height: null
 width: null
 window: null              # the share of a frame's height and width that a step learns from
+whole_frames: null        # the share of the budget, at its end, that learns from whole frames instead
 second_view: null         # the scale of a mirrored view that prediction averages with; 0 for none
 decoder_width: null
 batch_size: null          # labelled frames in a step
@@ -102,6 +103,7 @@ recipe:
   height: "@height"
   width: "@width"
   window: "@window"
+  whole_frames: "@whole_frames"
   second_view: "@second_view"
   batch_size: "@batch_size"
   decoder_width: "@decoder_width"
@@ -177,6 +179,16 @@ methods:
       loss: "@loss"
       augmentation: {_target_: Compose, transforms: ["@weak", "@strong"]}
 chosen: "$@config.method(@method)"
+objective:
+  _target_: monai_surg.engines.EndOnWholeFrames
+  windows: "$@chosen['objective']"
+  whole:
+    _target_: monai_surg.engines.Supervised
+    loss:
+      _target_: monai_surg.losses.TotalLoss
+      losses: [{_target_: monai_surg.losses.SoftCrossEntropyLoss, weights: "$@recipe.whole_frame_weights"}, "@loss#losses#1"]
+    augmentation: {_target_: Compose, transforms: ["@noise", "@strong"]}
+  share: "$@recipe.whole_frames"
 
 train:
   dataset: {_target_: monai_surg.data.CachedFrames, data: "$@data.labelled", size: "@size", cache: "@cache", target: "@target"}
@@ -201,7 +213,7 @@ train:
     network: "@network"
     teacher: "@teacher"
     optimizer: "@optimizer"
-    objective: "$@chosen['objective']"
+    objective: "@objective"
     batches: "@train#dataloader"
     budget: "@budget"
     inferer: "@train#inferer"

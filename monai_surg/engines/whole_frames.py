@@ -1,0 +1,24 @@
+"""The end of a run that has learnt from windows."""
+
+from torch import Tensor, nn
+
+from monai_surg.engines.trainer import Batch, Forward, Objective
+from monai_surg.transforms.batch import first_samples
+
+
+class EndOnWholeFrames:
+    """Use `windows`, and for the last `share` of the budget `whole`, on half of each batch's labelled frames.
+
+    Windows teach what a thin structure looks like, but hide the surroundings that say where it can be. Whole frames
+    teach those, and in time lose the rarest class again. The EMA teacher spans both phases and keeps most of each.
+    """
+
+    def __init__(self, *, windows: Objective, whole: Objective, share: float) -> None:
+        self.windows = windows
+        self.whole = whole
+        self.share = share
+
+    def __call__(self, batch: Batch, student: nn.Module, forward: Forward, progress: float) -> dict[str, Tensor]:
+        if progress < 1 - self.share:
+            return self.windows(batch, student, forward, progress)
+        return self.whole(first_samples(batch, (len(batch["label"]) + 1) // 2), student, forward, progress)
