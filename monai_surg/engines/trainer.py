@@ -90,8 +90,8 @@ class StepTrainer(Trainer):
         state = self.state
         batch: Batch = {key: value.to(state.device, non_blocking=True) for key, value in batchdata.items()}
         seeds = batchdata["seed"].tolist()
-        batch.update(image=batch["image"] / 255, label=batch["label"] / 255, draws=Draws(seeds, state.device))
-        batch["step"] = state.iteration
+        batch |= {key: batch[key].to(torch.float32, copy=True).div_(255) for key in ("image", "label")}
+        batch.update(draws=Draws(seeds, state.device), step=state.iteration)
         torch.default_generator.manual_seed(seeds[0])  # for dropout
         if state.device.type == "cuda":
             torch.cuda.manual_seed(seeds[0])

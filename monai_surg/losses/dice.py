@@ -33,8 +33,11 @@ class SoftDiceLoss(nn.Module):
 
     def forward(self, prediction: Tensor, target: Tensor) -> Tensor:
         probabilities = prediction.softmax(1) if self.softmax else prediction
-        probabilities, valid, target = probabilities[:, self.first :], target.sum(1, True), target[:, self.first :]
-        counted = probabilities * valid
-        overlap = torch.minimum(counted, target) if self.soft_label else probabilities * target
-        total = counted.sum(self.axes) + target.sum(self.axes)
-        return 1 - ((2 * overlap.sum(self.axes) + self.smooth) / (total + self.smooth)).mean()
+        counted = probabilities * target.sum(1, True)
+        predicted = counted.sum(self.axes)
+        if self.soft_label:  # min(p, t), in a form with a cheaper gradient
+            overlap = predicted - (counted - target).relu_().sum(self.axes)
+        else:
+            overlap = (probabilities * target).sum(self.axes)
+        dice = (2 * overlap + self.smooth) / (predicted + target.sum(self.axes) + self.smooth)
+        return 1 - dice[..., self.first :].mean()
