@@ -104,7 +104,8 @@ class Recipe:
         if init and self.size != earlier["size"]:
             raise UserError(f"{init} keeps its height and width, {earlier['size']}. Leave out those or init.")
         self.window_size = _scaled(self.size, self.window, multiple) if self.window < 1 else None
-        self.whole_frames = whole_frames if whole_frames is not None else 0.2 if thin and self.window_size else 0.0
+        needs_context = thin and self.window < 1 and not real_time  # a student would lose its soft labels there
+        self.whole_frames = whole_frames if whole_frames is not None else 0.08 if needs_context else 0.0
         self.second_size = second_size or (_scaled(self.size, self.second_view, multiple) if self.second_view else None)
         self.weights = weights or ("none" if init else _hub_name(self.encoder))
         pretrained = bool(init) or str(self.weights).lower() != "none"
@@ -122,7 +123,7 @@ class Recipe:
         shares = areas.mean(0)
         shares = np.array([max(1 - shares.sum(), shares.min()), *shares])
         self.class_weights = (shares**-self.rarity).round(3).tolist()
-        self.whole_frame_weights = (shares ** -max(self.rarity, _WHOLE_FRAME_RARITY)).round(3).tolist()
+        self.whole_frame_weights = (shares ** -(_WHOLE_FRAME_RARITY if rarity is None else rarity)).round(3).tolist()
 
         self.max_minutes = max_minutes or (None if max_steps else 20 if thin else 10)
         if not (max_steps or max_minutes):

@@ -13,6 +13,7 @@ from monai_surg.inference.run import Run
 
 _NETWORK = (
     "window",
+    "whole_frames",
     "second_view",
     "encoder",
     "depth",

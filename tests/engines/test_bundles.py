@@ -136,7 +136,7 @@ def test_a_thin_class_is_learnt_from_windows_and_at_the_end_from_whole_frames(da
         if isinstance(module, EncoderDecoder) and module.training:
             shapes.append(tuple(inputs[0].shape[::2]))
 
-    settings = {"classes": "cystic_artery", "method": method, "height": 64, "max_steps": 10}
+    settings = {"classes": "cystic_artery", "method": method, "height": 64, "max_steps": 10, "whole_frames": 0.2}
     with torch.nn.modules.module.register_module_forward_pre_hook(record):
         train(**tiny("surgical_anatomy", dataset, tmp_path, **settings))
     windows = [(4, 32)] * 2 + [(8 if method == "consistency" else 4, 32)] * 6

@@ -78,6 +78,8 @@ def test_only_a_shallow_transformer_learns_quickly(liver):
 
 def test_only_windows_of_a_thin_class_end_on_whole_frames(liver, dataset):
     artery = select_data(dataset, classes="cystic_artery")
-    assert Recipe(artery, CPU).whole_frames == 0.2
+    assert Recipe(artery, CPU).whole_frames == 0.08
     others = [Recipe(liver, CPU), Recipe(artery, CPU, window=1), Recipe(artery, CPU, whole_frames=0)]
-    assert [recipe.whole_frames for recipe in others] == [0, 0, 0]
+    others.append(Recipe(artery, CPU, real_time=True, depth=6))
+    assert [recipe.whole_frames for recipe in others] == [0, 0, 0, 0]
+    assert Recipe(artery, CPU, rarity=0).whole_frame_weights == [1, 1]

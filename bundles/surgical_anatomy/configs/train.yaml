@@ -147,11 +147,13 @@ optimizer:
   lr: "@learning_rate"
   weight_decay: 0.02
   fused: true
+dice: {_target_: monai_surg.losses.SoftDiceLoss, include_background: false, soft_label: true, batch: true, smooth: 1.0}
 loss:
   _target_: monai_surg.losses.TotalLoss
-  losses:
-    - {_target_: monai_surg.losses.SoftCrossEntropyLoss, weights: "$@recipe.class_weights"}
-    - {_target_: monai_surg.losses.SoftDiceLoss, include_background: false, soft_label: true, batch: true, smooth: 1.0}
+  losses: [{_target_: monai_surg.losses.SoftCrossEntropyLoss, weights: "$@recipe.class_weights"}, "@dice"]
+whole_frame_loss:
+  _target_: monai_surg.losses.TotalLoss
+  losses: [{_target_: monai_surg.losses.SoftCrossEntropyLoss, weights: "$@recipe.whole_frame_weights"}, "@dice"]
 noise: {_target_: monai_surg.transforms.RandAffineNoised, degrees: 15, scale: "$@recipe.zoom", shift: 0.12, flip: 0.5}
 weak: {_target_: monai_surg.transforms.RandWindowd, size: "$@recipe.window_size", noise: "@noise"}
 strong:
@@ -184,9 +186,7 @@ objective:
   windows: "$@chosen['objective']"
   whole:
     _target_: monai_surg.engines.Supervised
-    loss:
-      _target_: monai_surg.losses.TotalLoss
-      losses: [{_target_: monai_surg.losses.SoftCrossEntropyLoss, weights: "$@recipe.whole_frame_weights"}, "@loss#losses#1"]
+    loss: "@whole_frame_loss"
     augmentation: {_target_: Compose, transforms: ["@noise", "@strong"]}
   share: "$@recipe.whole_frames"
 
