@@ -1,6 +1,5 @@
 """Soft Dice over the pixels that count."""
 
-import torch
 from torch import Tensor, nn
 
 
