@@ -32,7 +32,7 @@ def measure(data: Path, scratch: Path) -> Iterator[Figure]:
             yield Figure(f"{name}, against stock MONAI, both in float32", plain / peer, "x")
         yield Figure(f"{name}, share of the bare step's rate", ours / bare, at_least=0.9)
 
-    options = {"max_steps": 30, "method": "supervised", "classes": None, "whole_frames": 0}
+    options = {"max_steps": 120, "method": "supervised", "classes": None, "whole_frames": 0}
     ours, bare, used, memory = isolated(_ours, "surgical_anatomy", data / "endoscapes", scratch / "anatomy", options)
     yield Figure("surgical_anatomy on Endoscapes, share of the bare step's rate", ours / bare, at_least=0.9)
     yield Figure("surgical_anatomy on Endoscapes, peak memory", memory, "MB", at_most=6000)
