@@ -9,6 +9,7 @@ from pathlib import Path
 from typing import Any
 
 import platformdirs
+from filelock import FileLock, Timeout
 
 from monai_surg.errors import UserError
 
@@ -60,6 +61,17 @@ def require_vacant(folder: Path) -> None:
     """Refuse an output folder that already holds something."""
     if folder.exists() and (not folder.is_dir() or any(folder.iterdir())):
         raise UserError(f"{folder} already exists and is not empty. Choose another output folder, or move it away.")
+
+
+@contextmanager
+def exclusive(lock_file: Path, refusal: str) -> Iterator[None]:
+    """Hold `lock_file` during the block. If another process holds it, raise `refusal` as a `UserError` at once."""
+    try:
+        held = FileLock(lock_file).acquire(blocking=False)
+    except Timeout as error:
+        raise UserError(refusal) from error
+    with held:
+        yield
 
 
 def state_folder() -> Path:

@@ -60,7 +60,9 @@ def survive(bundle: str, folder: Path, kills: int, seed: int = 0) -> Counter[str
     from mlflow import MlflowClient
 
     context, rng, landed = get_context("forkserver"), random.Random(seed), Counter()
-    context.set_forkserver_preload(["monai_surg.engines.run", "monai_surg.engines.recipe", "monai.bundle", "mlflow"])
+    context.set_forkserver_preload(
+        ["monai_surg.engines.run", "monai_surg.engines.workflow.recipe", "monai.bundle", "mlflow"]
+    )
 
     def finishes(name: str, lifetime: float | None) -> bool:
         process = context.Process(target=attempt, args=(bundle, folder, name, lifetime))

@@ -5,9 +5,11 @@ import pytest
 from hypothesis import settings
 
 from monai_surg.data.synthetic import write_dataset
+from monai_surg.progress import show_messages
 
 settings.register_profile("quick", max_examples=30, derandomize=True, deadline=None, database=None)
 settings.load_profile("quick")
+show_messages()
 
 
 @pytest.fixture(scope="session", autouse=True)

@@ -4,7 +4,7 @@ import numpy as np
 import torch
 
 from monai_surg.inference import ModelSpec, Predictor
-from monai_surg.inference.run_writer import save_run
+from monai_surg.inference.runs.writer import save_run
 from monai_surg.networks import PyramidUNet
 
 

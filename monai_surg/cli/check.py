@@ -27,7 +27,7 @@ def check(
     as_json: Json = False,
 ) -> None:
     """Say what is in the data and what is wrong with it, and draw a contact sheet. No file of yours is changed."""
-    from monai_surg.data.overview import check_data
+    from monai_surg.data.checks.overview import check_data
     from monai_surg.files import cache_folder
 
     if sheet and (sheet.exists() or sheet.suffix.lower() not in (".jpg", ".jpeg", ".png")):

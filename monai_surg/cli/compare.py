@@ -1,5 +1,6 @@
 """`monai-surg compare`."""
 
+import logging
 from dataclasses import asdict
 from pathlib import Path
 from typing import Annotated
@@ -8,7 +9,8 @@ import typer
 
 from monai_surg.cli.options import Json, OneClass
 from monai_surg.files import require_vacant
-from monai_surg.progress import say
+
+logger = logging.getLogger(__name__)
 
 
 def compare(
@@ -35,4 +37,4 @@ def compare(
     print(to_json(figures) if as_json else comparison.report().markdown())
     if out:
         comparison.save(out)
-        say(f"results.csv and report.html are in {out}")
+        logger.info(f"results.csv and report.html are in {out}")

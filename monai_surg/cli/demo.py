@@ -1,5 +1,6 @@
 """`monai-surg demo`."""
 
+import logging
 from pathlib import Path
 from typing import Annotated
 
@@ -10,7 +11,8 @@ from monai_surg.cli.data_options import DataOptions, parse_data_options
 from monai_surg.cli.evaluate import evaluate
 from monai_surg.cli.options import Device
 from monai_surg.files import require_vacant
-from monai_surg.progress import say
+
+logger = logging.getLogger(__name__)
 
 _OVERLAYS = 12
 _PATIENTS = 8
@@ -33,13 +35,13 @@ def demo(
     from monai_surg.data import read_catalogue, select_data, synthetic
     from monai_surg.data.catalogue import class_key
     from monai_surg.data.frames import read_frames
-    from monai_surg.data.images import write_image
-    from monai_surg.data.video_writer import write_video
     from monai_surg.engines import train
     from monai_surg.engines.validator import spread
     from monai_surg.inference import load_predictor
     from monai_surg.inference.predict_files import predict
     from monai_surg.inference.settings import PredictSettings, Style
+    from monai_surg.media.images import write_image
+    from monai_surg.media.video_writer import write_video
 
     source = data or synthetic.write_dataset(out / "data", patients=_PATIENTS, frames=6, unlabelled=6)
     reading = parse_data_options(data_options)
@@ -73,4 +75,6 @@ def demo(
         write_video(shown, frames, _VIDEO_RATE)
     predictor = load_predictor(run.folder, device=device)
     predict(predictor, shown, out / "overlays", PredictSettings(style=Style.SIDE_BY_SIDE))
-    say(f"The overlays are in {out / 'overlays'}. For a real model: monai-surg train {data or 'DATA'} --out runs/first")
+    logger.info(
+        f"The overlays are in {out / 'overlays'}. For a real model: monai-surg train {data or 'DATA'} --out runs/first"
+    )

@@ -1,6 +1,7 @@
 """`monai-surg evaluate`."""
 
 import json
+import logging
 from dataclasses import replace
 from pathlib import Path
 from typing import Annotated
@@ -12,7 +13,8 @@ from monai_surg.cli.options import Device, Json, Trust
 from monai_surg.data.catalogue import split_names
 from monai_surg.errors import UserError
 from monai_surg.files import require_vacant
-from monai_surg.progress import say
+
+logger = logging.getLogger(__name__)
 
 
 def evaluate(
@@ -39,10 +41,10 @@ def evaluate(
     from monai_surg import inference
     from monai_surg.data import Record, read_catalogue
     from monai_surg.data.frames import read_frame
-    from monai_surg.inference.exposure import choose_cohort
-    from monai_surg.inference.mask_folder import MaskFolder
-    from monai_surg.inference.scored_classes import outputs_of
-    from monai_surg.inference.scorer import Scorer
+    from monai_surg.inference.evaluation.cohort import choose_cohort
+    from monai_surg.inference.evaluation.mask_folder import MaskFolder
+    from monai_surg.inference.evaluation.scored_classes import outputs_of
+    from monai_surg.inference.evaluation.scorer import Scorer
     from monai_surg.studies.evaluation_report import add_details, evaluation_report
 
     if not masks and (len(paths) < 2 or classes):
@@ -75,4 +77,4 @@ def evaluate(
         replace(scores, caveats=cohort.caveats).save(out)
         add_details(report, scores, scorer, predict)
         report.write(out / "report.html")
-        say(f"The tables and report.html are in {out}")
+        logger.info(f"The tables and report.html are in {out}")

@@ -1,9 +1,11 @@
 """`monai-surg export`."""
 
 import json
+import logging
 
 from monai_surg.cli.options import Json, Out, RunFolder, Trust
-from monai_surg.progress import say
+
+logger = logging.getLogger(__name__)
 
 
 def export(run: RunFolder, out: Out, trust: Trust = False, as_json: Json = False) -> None:
@@ -15,7 +17,7 @@ def export(run: RunFolder, out: Out, trust: Trust = False, as_json: Json = False
         print(json.dumps(checks, indent=2))
         return
     for name, check in checks.items():
-        say(
+        logger.info(
             f"{out / 'models' / name}: {check['mask_agreement']:.3%} of mask pixels agree with the eager network, "
             f"and probabilities within {check['largest_difference']:.1e}."
         )

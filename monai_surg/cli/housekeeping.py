@@ -1,5 +1,6 @@
 """`monai-surg bundles`, `cache` and `sync`."""
 
+import logging
 import shutil
 from pathlib import Path
 from typing import Annotated
@@ -9,7 +10,8 @@ import typer
 from monai_surg.cli.options import RunFolder
 from monai_surg.errors import UserError
 from monai_surg.files import cache_folder, require_vacant
-from monai_surg.progress import say
+
+logger = logging.getLogger(__name__)
 
 
 def bundles(out: Annotated[Path | None, typer.Option(help="Copy them here, to edit.")] = None) -> None:
@@ -40,4 +42,4 @@ def sync(run: RunFolder) -> None:
         Delivery(run / "private").send()
     except Exception as error:
         raise UserError(f"MLflow did not take the logs of {run} ({error}). They are kept: try again later.") from error
-    say(f"MLflow has all the logs of {run}.")
+    logger.info(f"MLflow has all the logs of {run}.")

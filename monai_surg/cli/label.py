@@ -1,6 +1,7 @@
 """`monai-surg label`, `label-install`, `label-import` and `label-next`."""
 
 import json
+import logging
 from dataclasses import asdict
 from pathlib import Path
 from typing import Annotated
@@ -13,7 +14,8 @@ from monai_surg.cli.options import Device, Json, Trust
 from monai_surg.data.catalogue import split_names
 from monai_surg.files import require_vacant
 from monai_surg.label.strategy import DEFAULT_STRATEGY, Strategy
-from monai_surg.progress import say
+
+logger = logging.getLogger(__name__)
 
 StudiesFolder = Annotated[Path, typer.Argument(metavar="STUDIES", help="The folder of frames, labels and models.")]
 Model = Annotated[Path | None, typer.Option("--run", metavar="RUN", help="A trained run or an export to start from.")]
@@ -34,7 +36,7 @@ def label(
     trust: Trust = False,
 ) -> None:
     """Start MONAI Label: outline frames, train, correct the proposals, and get the most useful frame next."""
-    from monai_surg.engines.bundles import DEFAULT_BUNDLE
+    from monai_surg.engines.workflow.bundles import DEFAULT_BUNDLE
     from monai_surg.label.models import Models
     from monai_surg.label.plan import Plan
     from monai_surg.label.server import serve
@@ -54,7 +56,7 @@ def label_install() -> None:
     from monai_surg.label.install import install
 
     install()
-    say("MONAI Label is installed. Next: monai-surg label-import VIDEOS STUDIES")
+    logger.info("MONAI Label is installed. Next: monai-surg label-import VIDEOS STUDIES")
 
 
 def label_import(
@@ -76,9 +78,9 @@ def label_import(
         print(json.dumps(asdict(done), indent=2))
     else:
         counts = ", ".join(f"{name} {added}" for name, added in done.frames.items())
-        say(f"New frames in {folder}, by patient: {counts}.")
+        logger.info(f"New frames in {folder}, by patient: {counts}.")
     for problem in done.problems:
-        say(f"Error: {problem}")
+        logger.error(f"Error: {problem}")
     if done.problems:
         raise typer.Exit(1)
 
@@ -117,7 +119,7 @@ def label_next(
     if out:
         import pandas as pd
 
-        from monai_surg.inference.spreadsheet import write_csv
+        from monai_surg.data.spreadsheet import write_csv
 
         for frame in frames:
             save_frame(frame.record, out)

@@ -1,5 +1,6 @@
 """The `monai-surg` command."""
 
+import logging
 import sys
 
 import typer
@@ -15,7 +16,9 @@ from monai_surg.cli.label import label, label_import, label_install, label_next
 from monai_surg.cli.predict import predict
 from monai_surg.cli.train import distil, train
 from monai_surg.errors import explain
-from monai_surg.progress import say
+from monai_surg.progress import show_messages
+
+logger = logging.getLogger(__name__)
 
 app = typer.Typer(
     help="Segment anatomy in laparoscopic video from a few outlined frames.",
@@ -43,11 +46,12 @@ app.command()(sync)
 
 def main() -> None:
     """Run a command. A user's mistake gives one line and a non-zero exit."""
+    show_messages()
     try:
         app()
     except Exception as error:
         message = explain(error)
         if message is None:
             raise
-        say(f"Error: {message}")
+        logger.error(f"Error: {message}")
         sys.exit(1)

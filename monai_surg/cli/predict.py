@@ -1,6 +1,7 @@
 """`monai-surg predict`."""
 
 import json
+import logging
 from dataclasses import asdict
 from pathlib import Path
 from typing import Annotated
@@ -10,7 +11,8 @@ import typer
 from monai_surg.cli.options import Device, Json, Out, RunFolder, Trust
 from monai_surg.files import require_vacant
 from monai_surg.inference.settings import PredictSettings, Style
-from monai_surg.progress import say
+
+logger = logging.getLogger(__name__)
 
 
 def predict(
@@ -58,13 +60,15 @@ def predict(
     try:
         summary = predict_files.predict(predictor, source, out, settings)
     except KeyboardInterrupt:
-        say(f"Interrupted. What was finished is in {out}, and any video there plays up to this point.")
+        logger.warning(f"Interrupted. What was finished is in {out}, and any video there plays up to this point.")
         raise typer.Exit(130) from None
     if as_json:
         print(json.dumps(asdict(summary), indent=2))
     elif frames := summary.images + summary.video_frames:
-        say(f"Predicted {frames} frame{'s' * (frames > 1)} in {summary.seconds:.1f} s. The results are in {out}")
+        logger.info(
+            f"Predicted {frames} frame{'s' * (frames > 1)} in {summary.seconds:.1f} s. The results are in {out}"
+        )
     for problem in summary.problems:
-        say(f"Error: {problem}")
+        logger.error(f"Error: {problem}")
     if summary.problems:
         raise typer.Exit(1)

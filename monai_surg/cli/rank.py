@@ -1,5 +1,6 @@
 """`monai-surg study rank`."""
 
+import logging
 from dataclasses import asdict
 from pathlib import Path
 from typing import Annotated
@@ -9,7 +10,8 @@ import typer
 from monai_surg.cli.data_options import DataOptions, parse_data_options
 from monai_surg.cli.options import Device, Json, OneClass, Trust
 from monai_surg.errors import UserError
-from monai_surg.progress import say
+
+logger = logging.getLogger(__name__)
 
 
 def rank(
@@ -34,6 +36,7 @@ def rank(
     from monai_surg import studies
     from monai_surg.data import read_catalogue
     from monai_surg.data.unlabelled import read_unlabelled
+    from monai_surg.inference.runs.run import is_finished
     from monai_surg.studies.report import to_json
 
     if all(path.suffix.lower() == ".json" for path in paths):
@@ -45,9 +48,9 @@ def rank(
         print(
             to_json(figures | {"differences": list(map(asdict, ranking.differences))}) if as_json else report.markdown()
         )
-        say(f"results.csv and report.html are in {out}")
+        logger.info(f"results.csv and report.html are in {out}")
         return
-    runs = [path for path in paths if (path / "configs" / "metadata.json").is_file()]
+    runs = [path for path in paths if is_finished(path)]
     data = [path for path in paths if path not in runs]
     if bool(data) == bool(unlabelled):
         raise UserError(
@@ -62,5 +65,5 @@ def rank(
     shown = studies.prepare_ranking(
         runs, records, out, frames=frames, style=style, only=only, device=device, trust=trust
     )
-    say(f"Give each rater {out / 'rank.html'}, which shows {shown} frames, and nothing else from that folder.")
-    say(f"Analyse the files that they send back with: monai-surg study rank FILE.json... --out {out}")
+    logger.info(f"Give each rater {out / 'rank.html'}, which shows {shown} frames, and nothing else from that folder.")
+    logger.info(f"Analyse the files that they send back with: monai-surg study rank FILE.json... --out {out}")

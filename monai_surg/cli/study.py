@@ -3,6 +3,7 @@
 import functools
 import inspect
 import itertools
+import logging
 import re
 import shlex
 from collections.abc import Callable
@@ -18,11 +19,12 @@ from monai_surg.cli.options import Data, Device, Json
 from monai_surg.cli.rank import rank
 from monai_surg.data.catalogue import split_names
 from monai_surg.errors import UserError, suggest
-from monai_surg.progress import say
 
 if TYPE_CHECKING:
     from monai_surg.studies import Results, Study
     from monai_surg.studies.report import Report
+
+logger = logging.getLogger(__name__)
 
 app = typer.Typer(help="Cross-validation, ablations, data planning and blind ranking.", no_args_is_help=True)
 
@@ -95,7 +97,7 @@ class Shared:
         report.write(self.out / "report.html")
         figures = {"arms": results.summary.to_dict("index"), "failed": results.failed, **figures}
         print(to_json(figures) if self.as_json else report.markdown())
-        say(f"results.csv and report.html are in {self.out}")
+        logger.info(f"results.csv and report.html are in {self.out}")
         if results.failed:
             raise UserError(
                 f"{len(results.failed)} of {len(results.arms)} arms failed: {self.out / 'private' / 'failures.json'} "
@@ -140,7 +142,7 @@ def ablation(
     metric: Annotated[str | None, typer.Option(help="The scores to test, with commas: dice, iou, iou_band...")] = None,
 ) -> None:
     """Set any settings against each other. Each arm is compared with the first, patient by patient."""
-    from monai_surg.inference.scores import require_metric
+    from monai_surg.inference.evaluation.scores import require_metric
     from monai_surg.studies.ablation import ablation_report, against_first
     from monai_surg.studies.arms import PRESETS, Preset, arms_of, cross
 

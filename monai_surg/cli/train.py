@@ -1,13 +1,15 @@
 """`monai-surg train` and `monai-surg distil`."""
 
 import json
+import logging
 from typing import Any
 
 from monai_surg.cli import training_options as options
 from monai_surg.cli.data_options import DataOptions, parse_data_options
 from monai_surg.cli.options import Data, Device, Json, Out, RunFolder
 from monai_surg.errors import INTERRUPTED
-from monai_surg.progress import say
+
+logger = logging.getLogger(__name__)
 
 
 def train(
@@ -83,12 +85,12 @@ def distil(
 
 
 def _run(bundle: str, as_json: bool, **settings: Any) -> None:
-    from monai_surg import engines, ranks
+    from monai_surg import distributed, engines
 
     try:
         run = engines.train(bundle, **{"started": options.process_started(), **settings})
     except KeyboardInterrupt:
-        say(INTERRUPTED)
+        logger.warning(INTERRUPTED)
         raise
-    if as_json and ranks.is_first():
+    if as_json and distributed.is_rank_zero():
         print(json.dumps({key: run.training[key] for key in ("steps", "scores", "mlflow_run_id")}, indent=2))

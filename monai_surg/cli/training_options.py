@@ -32,7 +32,7 @@ def bundle_settings(overrides: list[str] | None, **given: Any) -> dict[str, Any]
     """Return the settings that were `given` a value, and then those of `--set`, whose values are YAML."""
     import yaml
 
-    from monai_surg.engines.settings import NAMES, PATHS
+    from monai_surg.engines.workflow.settings import NAMES, PATHS
 
     settings = {key: value for key, value in given.items() if value is not None and value != {}}
     for override in overrides or ():

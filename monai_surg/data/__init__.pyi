@@ -2,14 +2,14 @@ from .cache import FrameCache as FrameCache
 from .catalogue import Annotation as Annotation
 from .catalogue import Catalogue as Catalogue
 from .catalogue import Record as Record
+from .checks.leaks import HeldOutFrames as HeldOutFrames
+from .checks.overview import check_data as check_data
 from .datalist import save_datalist as save_datalist
 from .dataset import CachedFrames as CachedFrames
 from .dataset import input_size as input_size
 from .frames import read_frame as read_frame
-from .layouts import read_catalogue as read_catalogue
-from .leaks import HeldOutFrames as HeldOutFrames
+from .loading import read_catalogue as read_catalogue
 from .masks import read_labels as read_labels
-from .overview import check_data as check_data
 from .pseudo_labels import PseudoLabelledFrames as PseudoLabelledFrames
 from .sampling import StepBatches as StepBatches
 from .selection import Selection as Selection

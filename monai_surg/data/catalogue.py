@@ -9,8 +9,6 @@ from pathlib import Path
 from monai_surg.errors import UserError, suggest
 
 BACKGROUND = "background"
-IGNORE = 255
-"""In a label map, 0 is the background, i + 1 is the i-th class asked for, and this value is not annotated."""
 
 Values = Mapping[int, str | None]
 

@@ -1,5 +1,6 @@
 """Records as network-sized arrays, decoded once."""
 
+import logging
 import math
 import time
 from collections.abc import Callable, Sequence
@@ -8,17 +9,19 @@ from contextlib import closing
 import numpy as np
 from torch.utils.data import Dataset
 
-from monai_surg import ranks
+from monai_surg import distributed
 from monai_surg.data.cache import FrameCache
 from monai_surg.data.catalogue import Record
 from monai_surg.data.frames import read_frame, read_frames, readers_for
-from monai_surg.data.framing import frame_for_network, lit_box, resize
 from monai_surg.data.identity import digest, file_digest
 from monai_surg.data.masks import mask_digest, read_labels
 from monai_surg.data.splits import spread_runs
 from monai_surg.data.targets import Target
-from monai_surg.progress import Progress, say
+from monai_surg.media.framing import frame_for_network, lit_box, resize
+from monai_surg.progress import Progress
 from monai_surg.threads import in_threads
+
+logger = logging.getLogger(__name__)
 
 
 class CachedFrames(Dataset):
@@ -79,8 +82,8 @@ class CachedFrames(Dataset):
         if self._filled:
             return
         optional = self.target is None
-        room = self.cache.limit * 0.8 / (3 * math.prod(self.size) * ranks.count())
-        runs = spread_runs(self.data)[ranks.index() :: ranks.count()]
+        room = self.cache.limit * 0.8 / (3 * math.prod(self.size) * distributed.world_size())
+        runs = spread_runs(self.data)[distributed.rank() :: distributed.world_size()]
         kept: list[str] = []
         decoded = in_threads(self.decode_missing, runs, readers_for(self.data))
         with Progress("Caching frames") as progress, closing(decoded):
@@ -92,9 +95,9 @@ class CachedFrames(Dataset):
                         self.guard(record, self._item(record)["image"])
                 kept += [record.name for record in run]
                 progress.update(done / len(runs))
-        names = {name for part in ranks.gather(kept) for name in part}
+        names = {name for part in distributed.all_gather(kept) for name in part}
         if len(names) < len(self.data):
-            say(
+            logger.warning(
                 f"Left out {len(self.data) - len(names)} of {len(self.data)} unlabelled frames, evenly, to keep within "
                 "the budget and cache_gigabytes. A later run goes on from what is cached."
             )

@@ -7,9 +7,9 @@ from pathlib import Path
 import numpy as np
 
 from monai_surg.data.catalogue import Record
-from monai_surg.data.images import image_shape, read_image, suffix_of
-from monai_surg.data.medical import MEDICAL_SUFFIXES, read_header
-from monai_surg.data.video import VIDEO_SUFFIXES, frame_times, read_video_frames, sample_indices
+from monai_surg.media.images import image_shape, read_image, suffix_of
+from monai_surg.media.medical import MEDICAL_SUFFIXES, read_header
+from monai_surg.media.video import VIDEO_SUFFIXES, frame_times, read_video_frames, sample_indices
 from monai_surg.threads import READERS
 
 _STACK_FPS = 25  # stacks seldom state a rate that can be trusted

@@ -11,11 +11,11 @@ import cv2
 import numpy as np
 
 from monai_surg.data import shapes
-from monai_surg.data.catalogue import IGNORE, Annotation
+from monai_surg.data.catalogue import Annotation
 from monai_surg.data.identity import digest
-from monai_surg.data.images import COLOUR, read_values
 from monai_surg.data.problems import some_of
 from monai_surg.errors import UserError
+from monai_surg.media.images import COLOUR, IGNORE, read_values
 
 _READERS: dict[str, Callable[[Path, Any], np.ndarray]] = {
     "values": read_values,

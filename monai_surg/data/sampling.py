@@ -1,6 +1,7 @@
 """Batches that depend on nothing but the seed and the step."""
 
 import itertools
+import logging
 from collections import Counter
 from collections.abc import Iterator, Sequence
 from typing import Any, Protocol
@@ -9,9 +10,10 @@ import numpy as np
 import torch
 from torch.utils.data import DataLoader, Dataset
 
-from monai_surg import ranks
+from monai_surg import distributed
 from monai_surg.data.catalogue import Record
-from monai_surg.progress import say
+
+logger = logging.getLogger(__name__)
 
 _LOADER_PROCESSES = 4
 
@@ -68,9 +70,11 @@ class StepBatches(Dataset):
     ) -> None:
         extra = round(batch_size * unlabelled_share) if unlabelled and unlabelled.data else 0
         own = batch_size if on_top else max(batch_size - extra, 1)
-        if own % ranks.count() or extra % ranks.count():
-            own, extra = (count + -count % ranks.count() for count in (own, extra))
-            say(f"So that it divides among the processes, a batch is {own} labelled and {extra} unlabelled frames.")
+        if own % distributed.world_size() or extra % distributed.world_size():
+            own, extra = (count + -count % distributed.world_size() for count in (own, extra))
+            logger.info(
+                f"So that it divides among the processes, a batch is {own} labelled and {extra} unlabelled frames."
+            )
         self.sources = [(labelled, own), *([(unlabelled, extra)] if unlabelled and extra else [])]
         self.balance = balance
         self.seed = seed
@@ -86,7 +90,7 @@ class StepBatches(Dataset):
             self._orders = [Order(self._weights(f.data), (self.seed, i)) for i, (f, _) in enumerate(self.sources)]
         items, seeds = [], []
         for source, ((frames, count), order) in enumerate(zip(self.sources, self._orders, strict=True)):
-            for position in ranks.share(range(step * count, (step + 1) * count)):
+            for position in distributed.partition(range(step * count, (step + 1) * count)):
                 items.append(frames[order[position]])
                 seeds.append(np.random.SeedSequence([self.seed, source, position, 1]).generate_state(1)[0])
         if "covered" in items[0]:  # a teacher speaks of every class

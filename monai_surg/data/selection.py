@@ -1,5 +1,6 @@
 """Which frames a run trains on, which it is scored on, and which it must never see."""
 
+import logging
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, replace
 from functools import cached_property
@@ -9,18 +10,19 @@ from typing import Any
 import numpy as np
 
 from monai_surg.data.catalogue import Catalogue, Record
-from monai_surg.data.checks import check_for_training
+from monai_surg.data.checks.findings import check_for_training
+from monai_surg.data.checks.leaks import HeldOutFrames
 from monai_surg.data.frames import is_video
 from monai_surg.data.identity import digest, file_digest
 from monai_surg.data.intervals import Intervals, read_intervals
-from monai_surg.data.layouts import read_catalogue
-from monai_surg.data.leaks import HeldOutFrames
+from monai_surg.data.loading import read_catalogue
 from monai_surg.data.masks import mask_digest
 from monai_surg.data.splits import assign_splits, by_patient, hold_out, shuffled, take_fraction
 from monai_surg.data.unlabelled import read_unlabelled, without_patients
-from monai_surg.data.video import frame_times
 from monai_surg.errors import UserError
-from monai_surg.progress import say
+from monai_surg.media.video import frame_times
+
+logger = logging.getLogger(__name__)
 
 
 @dataclass(frozen=True)
@@ -132,7 +134,7 @@ def select_data(
         if classes is not None or not present:
             other = f", or set classes to {','.join(present)}" if present else ""
             raise UserError(f"{problem} Outline some frames that do{other}.")
-        say(f"{problem} The model is trained for the other classes.")
+        logger.warning(f"{problem} The model is trained for the other classes.")
     unlabelled = take_fraction(pool, unlabelled_fraction, seed)
     return Selection(
         present, tuple(labelled), tuple(unlabelled), tuple(validation), tuple(test), unseen, pixels, merged

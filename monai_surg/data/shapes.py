@@ -11,11 +11,10 @@ import cv2
 import numpy as np
 from PIL import Image
 
-from monai_surg.data.catalogue import IGNORE
-from monai_surg.data.images import COLOUR, read_slice, read_values
-from monai_surg.data.limits import MAX_PIXELS, require_frame_size
 from monai_surg.data.tables import read_document
 from monai_surg.errors import UserError
+from monai_surg.media.images import COLOUR, IGNORE, read_slice, read_values
+from monai_surg.media.limits import MAX_PIXELS, require_frame_size
 
 DRAWN_BACKGROUND = 254
 _ALL_BUT_GAPS = 0.9

@@ -7,13 +7,13 @@ from typing import NamedTuple
 import numpy as np
 
 from monai_surg.data.catalogue import Annotation, Record
+from monai_surg.data.checks.signatures import LENGTH, signatures
 from monai_surg.data.frames import is_video, read_frames
 from monai_surg.data.identity import digest, file_digest
-from monai_surg.data.images import image_shape
 from monai_surg.data.masks import count_values, read_mask, values_digest
 from monai_surg.data.memory import recall
-from monai_surg.data.signatures import LENGTH, signatures
 from monai_surg.errors import UserError
+from monai_surg.media.images import image_shape
 
 _ENOUGH = (120, 160)
 _MOST_VALUES = 1024  # a photograph in place of a mask has far more, and a few of them tell the story

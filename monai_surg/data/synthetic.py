@@ -5,8 +5,8 @@ from pathlib import Path
 import cv2
 import numpy as np
 
-from monai_surg.data.images import write_image
 from monai_surg.files import write_json
+from monai_surg.media.images import write_image
 
 CLASSES = {"background": 0, "liver": 1, "gallbladder": 2, "cystic_duct": 3, "cystic_artery": 4}
 _COLOURS = np.array([(205, 150, 105), (120, 42, 48), (140, 165, 135), (228, 215, 175), (205, 45, 55)], np.float32)

@@ -9,8 +9,8 @@ from contextlib import contextmanager
 from pathlib import Path
 from typing import Any
 
-from monai_surg.data.limits import require_small
 from monai_surg.errors import UserError
+from monai_surg.media.limits import require_small
 
 _SEPARATORS = ",;\t|"
 _HEADER_WITHIN = 30

@@ -10,8 +10,8 @@ from typing import Protocol
 
 import numpy as np
 
-from monai_surg.data.catalogue import IGNORE
 from monai_surg.errors import UserError
+from monai_surg.media.images import IGNORE
 from monai_surg.metrics.overlap import at_height
 from monai_surg.transforms.relaxation import dilate, relax
 

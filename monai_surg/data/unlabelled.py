@@ -1,15 +1,17 @@
 """Raw videos and frames as records without masks."""
 
+import logging
 from collections.abc import Collection, Sequence
 from pathlib import Path
 
 from monai_surg.data.catalogue import Record
 from monai_surg.data.frames import sample_frames
-from monai_surg.data.images import IMAGE_SUFFIXES, list_files, name_below
 from monai_surg.data.patients import Roster, patient_folder
-from monai_surg.data.video import VIDEO_SUFFIXES
 from monai_surg.errors import UserError
-from monai_surg.progress import say
+from monai_surg.media.images import IMAGE_SUFFIXES, list_files, name_below
+from monai_surg.media.video import VIDEO_SUFFIXES
+
+logger = logging.getLogger(__name__)
 
 FRAME_SUFFIXES = IMAGE_SUFFIXES | VIDEO_SUFFIXES
 
@@ -47,5 +49,7 @@ def without_patients(records: Sequence[Record], patients: Collection[str]) -> li
     roster = Roster(patients)
     named = [roster.named_in(record.name, record.patient) for record in records]
     if left_out := set().union(*named):
-        say(f"Left out of the unlabelled data, as named after held-out patients: {', '.join(sorted(left_out))}.")
+        logger.warning(
+            f"Left out of the unlabelled data, as named after held-out patients: {', '.join(sorted(left_out))}."
+        )
     return [record for record, found in zip(records, named, strict=True) if not found]

@@ -1,12 +1,14 @@
 """A run's budget, in steps or in minutes, and each stage's progress through it."""
 
+import logging
 import math
 import time
 from collections.abc import Callable
 
-from monai_surg import ranks
+from monai_surg import distributed
 from monai_surg.errors import UserError
-from monai_surg.progress import say
+
+logger = logging.getLogger(__name__)
 
 _CACHING_SHARE = 0.2
 _LEAST_TRAINING_SHARE = 0.05
@@ -51,14 +53,16 @@ class Budget:
 
     def require_time_to_train(self) -> None:
         """Refuse a budget that is nearly all gone before the first step."""
-        fixed = ranks.largest(self.spent + self.reserve)
+        fixed = distributed.all_reduce_max(self.spent + self.reserve)
         if fixed > self.part(1 - _LEAST_TRAINING_SHARE):
             raise UserError(
                 f"Starting, caching and scoring take about {fixed:.0f} seconds, which leaves next to none of the "
                 "budget for training. Raise max_minutes, or give a budget in steps."
             )
         if self.seconds - fixed < _FEWEST_SECONDS:
-            say(f"The budget leaves {self.seconds - fixed:.0f} seconds for training, too few to learn real anatomy.")
+            logger.warning(
+                f"The budget leaves {self.seconds - fixed:.0f} seconds for training, too few to learn real anatomy."
+            )
 
     def caching_deadline(self) -> float:
         """When caching that starts now has to stop."""
@@ -100,4 +104,4 @@ class StageClock:
         own = self.share * (1 - progress)
         left = (self.budget.deadline - self.budget.reserve - before) * own / (own + self.later)
         taken = self._ticked - before
-        return ranks.largest(1.0 if left < 1.5 * taken else progress + (1 - progress) * taken / left)
+        return distributed.all_reduce_max(1.0 if left < 1.5 * taken else progress + (1 - progress) * taken / left)

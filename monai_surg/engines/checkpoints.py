@@ -1,5 +1,6 @@
 """Saving a run's state as it goes, and on a signal, so that it can be resumed."""
 
+import logging
 import signal
 import threading
 import time
@@ -10,13 +11,14 @@ from pathlib import Path
 import torch
 from ignite.engine import Events
 
-from monai_surg import ranks
+from monai_surg import distributed
 from monai_surg.engines.budget import Budget
 from monai_surg.engines.trainer import StepTrainer
 from monai_surg.errors import UserError, explain
 from monai_surg.files import save_tensors
 from monai_surg.handlers.report import not_finite
-from monai_surg.progress import say
+
+logger = logging.getLogger(__name__)
 
 _FORMAT_VERSION = 1
 _SAVE, _STOP = 1, 2
@@ -58,14 +60,14 @@ class Checkpoints:
             for stage, state in zip(self.stages, saved["stages"], strict=False):
                 stage.restore(state)
             self.budget.started -= saved["seconds"]
-            say(f"Resuming after step {sum(stage.state.iteration for stage in self.stages)}.")
+            logger.info(f"Resuming after step {sum(stage.state.iteration for stage in self.stages)}.")
 
     def save(self) -> None:
         started = time.monotonic()
         begun = [stage for stage in self.stages if stage.state.iteration]
         if not torch.nn.utils.get_total_norm(begun[-1].network.parameters()).isfinite():
             raise not_finite(begun[-1].state.iteration)
-        if ranks.is_first():
+        if distributed.is_rank_zero():
             saved = {"format_version": _FORMAT_VERSION, "seconds": self.budget.spent}
             save_tensors(self.path, saved | {"stages": [stage.snapshot(latest=stage is begun[-1]) for stage in begun]})
         self._due = started + max(self.seconds, (time.monotonic() - started) / self.most_of_the_time)
@@ -79,7 +81,7 @@ class Checkpoints:
         except OSError as error:
             if not self._signalled:
                 raise
-            say(f"The last steps could not be saved. {explain(error)}")
+            logger.warning(f"The last steps could not be saved. {explain(error)}")
             raise KeyboardInterrupt from error  # a study goes on after a failure, but must not after a signal
         finally:
             for number, handler in earlier.items():
@@ -88,11 +90,13 @@ class Checkpoints:
     def stage_ended(self) -> None:
         self.save()
         self._stepping = False
-        if ranks.largest(self._signalled):
+        if distributed.all_reduce_max(self._signalled):
             raise KeyboardInterrupt
 
     def _on_signal(self, *_: object) -> None:
-        if not self._stepping or (self._signalled and ranks.count() == 1):  # torchrun repeats a terminal's Ctrl-C
+        if not self._stepping or (
+            self._signalled and distributed.world_size() == 1
+        ):  # torchrun repeats a terminal's Ctrl-C
             raise KeyboardInterrupt
         self._signalled = True
 
@@ -100,7 +104,7 @@ class Checkpoints:
         self._stepping = True
 
     def _after_step(self, stage: StepTrainer) -> None:
-        wanted = ranks.largest(_STOP if self._signalled else _SAVE if time.monotonic() >= self._due else 0)
+        wanted = distributed.all_reduce_max(_STOP if self._signalled else _SAVE if time.monotonic() >= self._due else 0)
         if wanted and stage.state.progress < 1:  # an ended stage is saved once its handlers have finished
             self.save()
             if wanted == _STOP:

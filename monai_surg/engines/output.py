@@ -7,9 +7,10 @@ from typing import Any
 
 from filelock import FileLock, Timeout
 
-from monai_surg import ranks
+from monai_surg import distributed
 from monai_surg.errors import UserError
 from monai_surg.files import read_json, require_vacant, write_json
+from monai_surg.inference.runs.run import is_finished
 
 
 class OutputFolder:
@@ -23,7 +24,7 @@ class OutputFolder:
 
     @property
     def finished(self) -> bool:
-        return self._terms.exists() and (self.path / "configs" / "metadata.json").exists()
+        return self._terms.exists() and is_finished(self.path)
 
     def check(self) -> None:
         """Refuse a folder that holds anything but the run to be resumed."""
@@ -43,7 +44,7 @@ class OutputFolder:
         """
         lock = FileLock(self.private / "lock", blocking=False)
         try:
-            if ranks.is_first():
+            if distributed.is_rank_zero():
                 self.check()
                 self.private.mkdir(mode=0o700, parents=True, exist_ok=True)
                 lock.acquire()
@@ -51,7 +52,7 @@ class OutputFolder:
                     leftover.unlink()
                 if not self._terms.exists():
                     write_json(self._terms, {"format_version": 1, "terms": terms, "choices": choices})
-            ranks.gather(None)
+            distributed.all_gather(None)
             began = read_json(self._terms)
             self._refuse_changes(began["terms"], terms)
             yield began["choices"]

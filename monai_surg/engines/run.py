@@ -1,5 +1,6 @@
 """One run from start to end: cache, train each stage, score, and write the bundle."""
 
+import logging
 import math
 from collections.abc import Mapping, Sequence
 from contextlib import nullcontext
@@ -8,25 +9,26 @@ from typing import Any
 
 import torch
 
-from monai_surg import ranks
+from monai_surg import distributed
 from monai_surg.data.datalist import save_datalist
 from monai_surg.data.dataset import CachedFrames
 from monai_surg.data.identity import file_digest
 from monai_surg.data.selection import Selection
 from monai_surg.engines.budget import Budget, StageClock
 from monai_surg.engines.checkpoints import Checkpoints
-from monai_surg.engines.config import RunningConfig
-from monai_surg.engines.facts import data_facts, mean_dice, result_facts
 from monai_surg.engines.machine import faster_precision, tune
 from monai_surg.engines.output import OutputFolder
+from monai_surg.engines.record import data_facts, mean_dice, result_facts
 from monai_surg.engines.start import inherited_patients
 from monai_surg.engines.trainer import StepTrainer
 from monai_surg.engines.validator import Validator
+from monai_surg.engines.workflow.config import RunningConfig
 from monai_surg.handlers.tracking import Tracker
-from monai_surg.inference.run import open_run
-from monai_surg.inference.run_writer import save_run
-from monai_surg.inference.scores import Scores
-from monai_surg.progress import say
+from monai_surg.inference.evaluation.scores import Scores
+from monai_surg.inference.runs.run import open_run
+from monai_surg.inference.runs.writer import save_run
+
+logger = logging.getLogger(__name__)
 
 _COLLAPSED = 0.02  # Dice
 
@@ -63,7 +65,7 @@ def run_training(
     inherited = inherited_patients(learns_from, data)
     tune(last.state.device)
     if precision == "auto":
-        frames = sum(count for _, count in last.batches.sources) // ranks.count()
+        frames = sum(count for _, count in last.batches.sources) // distributed.world_size()
         precision = faster_precision(last.network, tuple(window or dataset.size), frames)
     settings = config.settings() | data_facts(data) | {"size": list(dataset.size)}
     settings["earlier_weights"] = [file_digest(open_run(folder).weights) for folder in learns_from if folder]
@@ -77,8 +79,8 @@ def run_training(
                 budget.require_time_to_train()
     with output.claim(settings, {"precision": precision}) as choices, checkpoints.catching_signals():
         if output.finished:
-            say(f"{output.path} has already finished.")
-            if ranks.is_first():  # a kill may have come between the model and these
+            logger.info(f"{output.path} has already finished.")
+            if distributed.is_rank_zero():  # a kill may have come between the model and these
                 checkpoints.path.unlink(missing_ok=True)
                 with tracker.open(output.private, "", {}, budget):
                     pass
@@ -86,13 +88,13 @@ def run_training(
         checkpoints.restore()
         settings |= {"precision_used": choices["precision"], "device_used": last.state.device.type}
         name = f"{config.bundle} {settings['method']}"
-        with tracker.open(output.private, name, settings, budget) if ranks.is_first() else nullcontext():
-            if ranks.is_first():
+        with tracker.open(output.private, name, settings, budget) if distributed.is_rank_zero() else nullcontext():
+            if distributed.is_rank_zero():
                 save_datalist(data.catalogue(), output.private / "datalist.json")
             _train(stages, budget, getattr(torch, choices["precision"]), tracker, checkpoints)
             scores = validator.score(scored, validator.records)
             steps = sum(stage.state.iteration for stage in stages)
-            if ranks.is_first():
+            if distributed.is_rank_zero():
                 _log(tracker, scores, ship, steps, budget)
                 facts = result_facts(
                     data, scores[ship], inherited=inherited, steps=steps, selected_on_validation=selected_on_validation
@@ -108,7 +110,7 @@ def _fill_cache(stages: Sequence[StepTrainer], dataset: CachedFrames, budget: Bu
     deadline = budget.caching_deadline()
     for stage in stages:
         stage.batches.fill(deadline)
-    if ranks.is_first():
+    if distributed.is_rank_zero():
         dataset.cache.trim()
 
 
@@ -132,6 +134,8 @@ def _log(tracker: Tracker, scores: Mapping[str, Scores], ship: str, steps: int, 
 
 
 def _say_result(folder: Path, facts: Mapping[str, Any], scores: Scores) -> None:
-    say(f"Wrote {folder} after {facts['steps']} steps. Dice: {facts['summary']['Dice']}.")
+    logger.info(f"Wrote {folder} after {facts['steps']} steps. Dice: {facts['summary']['Dice']}.")
     if collapsed := [name for name, dice in mean_dice(scores).items() if dice < _COLLAPSED]:
-        say(f"The model all but never finds {', '.join(collapsed)}. Train for longer, or outline more frames of it.")
+        logger.warning(
+            f"The model all but never finds {', '.join(collapsed)}. Train for longer, or outline more frames of it."
+        )

@@ -9,8 +9,8 @@ from torch import nn
 from monai_surg.data.catalogue import class_key
 from monai_surg.data.selection import Selection
 from monai_surg.errors import UserError
-from monai_surg.inference.exposure import roles_in
-from monai_surg.inference.run import open_run
+from monai_surg.inference.evaluation.cohort import roles_in
+from monai_surg.inference.runs.run import open_run
 
 
 def prepare_network(

@@ -10,7 +10,7 @@ from torch import Tensor, nn
 from torch.nn.parallel import DistributedDataParallel
 from torch.optim import Optimizer
 
-from monai_surg import ranks
+from monai_surg import distributed
 from monai_surg.data.sampling import StepBatches
 from monai_surg.engines.budget import Budget, StageClock
 from monai_surg.transforms.batch import Draws
@@ -76,7 +76,7 @@ class StepTrainer(Trainer):
         self.logger.disabled = True  # it would repeat every error that is raised anyway
 
     def run(self) -> None:  # type: ignore[override]
-        self._student = DistributedDataParallel(self.network) if ranks.count() > 1 else self.network
+        self._student = DistributedDataParallel(self.network) if distributed.world_size() > 1 else self.network
         self.data_loader = self._batches()
         self.network.train()
         super().run()
@@ -105,7 +105,7 @@ class StepTrainer(Trainer):
         if self.max_gradient_norm:
             nn.utils.clip_grad_norm_(self.network.parameters(), self.max_gradient_norm, foreach=True)
         self.optimizer.step()
-        ranks.copy_from_first(self.network.buffers())  # or batch norm would give each process its own teacher
+        distributed.broadcast(self.network.buffers())  # or batch norm would give each process its own teacher
         self.fire_event(IterationEvents.MODEL_COMPLETED)
 
         state.progress = self.clock.advance(state.progress, state.iteration)

@@ -1,5 +1,6 @@
 """Scoring networks on the validation patients, through the one predictor."""
 
+import logging
 import time
 from collections.abc import Mapping, Sequence
 from dataclasses import replace
@@ -10,17 +11,18 @@ import torch
 from monai.engines import Evaluator
 from torch import nn
 
-from monai_surg import ranks
+from monai_surg import distributed
 from monai_surg.data.catalogue import Record
 from monai_surg.data.dataset import CachedFrames
 from monai_surg.data.splits import by_patient
 from monai_surg.engines.budget import Budget
-from monai_surg.inference.evaluation import evaluate
+from monai_surg.inference.evaluation.evaluator import evaluate
+from monai_surg.inference.evaluation.scores import Scores
 from monai_surg.inference.predictor import Predictor
 from monai_surg.inference.runtimes import TorchRuntime
-from monai_surg.inference.scores import Scores
 from monai_surg.inference.spec import ModelSpec
-from monai_surg.progress import say
+
+logger = logging.getLogger(__name__)
 
 _PROBE_FRAMES = 8
 _MOST_OF_A_BUDGET = 0.25
@@ -53,8 +55,8 @@ class Validator(Evaluator):
 
     def _iteration(self, engine: Any, batchdata: Any) -> dict[str, Scores]:
         name, network, records = batchdata
-        own = ranks.share(records)
-        parts = ranks.gather(evaluate(Predictor(TorchRuntime(network), self.spec), own) if own else None)
+        own = distributed.partition(records)
+        parts = distributed.all_gather(evaluate(Predictor(TorchRuntime(network), self.spec), own) if own else None)
         found = [part for part in parts if part]
         frames = pd.concat([part.frames for part in found], ignore_index=True)
         scores = self.state.scores[name] = replace(found[0], frames=frames)
@@ -63,14 +65,17 @@ class Validator(Evaluator):
 
     def reserve(self, budget: Budget, networks: Mapping[str, nn.Module]) -> None:
         """Keep enough of a budget in minutes to score `networks` at the end, on fewer frames if it has to be."""
-        probe, first = spread(self.records, _PROBE_FRAMES * ranks.count()), dict([next(iter(networks.items()))])
+        probe, first = (
+            spread(self.records, _PROBE_FRAMES * distributed.world_size()),
+            dict([next(iter(networks.items()))]),
+        )
         self.score(first, probe[:1])  # the first call pays for imports and kernels
         started = time.monotonic()
         self.score(first, probe)
-        a_frame = ranks.largest(1.1 * len(networks) * (time.monotonic() - started) / len(probe))
+        a_frame = distributed.all_reduce_max(1.1 * len(networks) * (time.monotonic() - started) / len(probe))
         affordable = spread(self.records, int(budget.part(_MOST_OF_A_BUDGET) / a_frame))
         if len(affordable) < len(self.records):
-            say(
+            logger.warning(
                 f"The budget has time to score {len(affordable)} of {len(self.records)} validation frames, taken "
                 "evenly from each patient. `monai-surg evaluate` scores them all."
             )

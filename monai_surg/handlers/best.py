@@ -10,7 +10,7 @@ import torch
 from ignite.engine import Engine, Events
 from torch import nn
 
-from monai_surg import ranks
+from monai_surg import distributed
 from monai_surg.data.dataset import CachedFrames
 from monai_surg.handlers.schedule import crossed, progress_of
 
@@ -64,14 +64,16 @@ class KeepLowestLoss:
         self.network.eval()
         started, frames, losses = time.monotonic(), self._state["frames"], []
         order = np.random.default_rng(0).permutation(len(self.dataset))[:frames]
-        for index in order[ranks.index() :: ranks.count()]:
+        for index in order[distributed.rank() :: distributed.world_size()]:
             item = self.dataset[index]
             image, label = (torch.from_numpy(np.array(item[key]))[None].to(device) / 255 for key in ("image", "label"))
             losses.append(float(self.loss(self.network(image), label)))
             if frames is None and time.monotonic() - started > self.seconds:
                 break
         self.network.train()
-        rounds = zip_longest(*ranks.gather(losses))  # in `order` again, up to the first frame that time left out
+        rounds = zip_longest(
+            *distributed.all_gather(losses)
+        )  # in `order` again, up to the first frame that time left out
         measured = list(takewhile(lambda loss: loss is not None, chain.from_iterable(rounds)))
         self._state["frames"] = len(measured)
         return sum(measured) / len(measured)

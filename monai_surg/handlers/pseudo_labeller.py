@@ -1,6 +1,7 @@
 """A frozen teacher labels the unlabelled frames."""
 
 import hashlib
+import logging
 import math
 import time
 from collections.abc import Sequence
@@ -10,7 +11,7 @@ import numpy as np
 from ignite.engine import Engine, Events
 from torch import nn
 
-from monai_surg import ranks
+from monai_surg import distributed
 from monai_surg.data.catalogue import Record
 from monai_surg.data.dataset import CachedFrames
 from monai_surg.data.identity import digest
@@ -20,7 +21,9 @@ from monai_surg.handlers.tracking import Tracker
 from monai_surg.inference.predictor import Predictor
 from monai_surg.inference.runtimes import TorchRuntime
 from monai_surg.inference.spec import ModelSpec
-from monai_surg.progress import Progress, say
+from monai_surg.progress import Progress
+
+logger = logging.getLogger(__name__)
 
 
 class PseudoLabeller:
@@ -60,7 +63,7 @@ class PseudoLabeller:
             weights.update(tensor.cpu().numpy().tobytes())
         self.dataset.teacher = digest(weights.hexdigest(), self.predictor.spec)
         pool = self.dataset.frames.data
-        runs = spread_runs(pool)[ranks.index() :: ranks.count()]
+        runs = spread_runs(pool)[distributed.rank() :: distributed.world_size()]
         names: list[str] = []
         with self.tracker.stage("pseudo_labels") if self.tracker else nullcontext(), Progress("Pseudo-labels") as bar:
             for done, run in enumerate(runs, 1):
@@ -71,11 +74,11 @@ class PseudoLabeller:
                 self._label(missing)
                 names += [record.name for record in run]
                 bar.update(done / len(runs))
-            self.dataset.use({name for part in ranks.gather(names) for name in part})
+            self.dataset.use({name for part in distributed.all_gather(names) for name in part})
             if self.tracker:
                 self.tracker.log({"frames": len(self.dataset.data), "seconds": time.monotonic() - started})
         if len(self.dataset.data) < len(pool):
-            say(f"The budget left time to pseudo-label {len(self.dataset.data)} of {len(pool)} frames.")
+            logger.warning(f"The budget left time to pseudo-label {len(self.dataset.data)} of {len(pool)} frames.")
 
     def _label(self, records: Sequence[Record]) -> None:
         inputs = CachedFrames(records, size=self.predictor.spec.size, cache=self.dataset.frames.cache)

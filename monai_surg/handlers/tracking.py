@@ -5,6 +5,7 @@ deliver stays in the journal for a resumed run or `monai-surg sync`.
 """
 
 import json
+import logging
 import os
 import threading
 import time
@@ -15,7 +16,8 @@ from typing import Any, Protocol
 
 from monai_surg.errors import UserError
 from monai_surg.handlers.delivery import JOURNAL, ROOT, Delivery
-from monai_surg.progress import say
+
+logger = logging.getLogger(__name__)
 
 
 class Timed(Protocol):
@@ -86,7 +88,9 @@ class Tracker:
             if self._thread.is_alive():
                 self._thread.join(self._wait(budget))
             if self._delivery.pending():
-                say(f"MLflow has not taken everything yet. Send the rest later with: monai-surg sync {folder.parent}")
+                logger.warning(
+                    f"MLflow has not taken everything yet. Send the rest later with: monai-surg sync {folder.parent}"
+                )
 
     @contextmanager
     def stage(self, name: str) -> Iterator[None]:
@@ -132,6 +136,8 @@ class Tracker:
                 self._delivery.send()
             except Exception as error:  # whatever the store does, training goes on
                 if not self._failed:
-                    say(f"MLflow is not answering ({type(error).__name__}). Training goes on, and logs are kept.")
+                    logger.warning(
+                        f"MLflow is not answering ({type(error).__name__}). Training goes on, and logs are kept."
+                    )
                 self._failed = True
             self._closing.wait(10)

@@ -7,12 +7,12 @@ import cv2
 import numpy as np
 
 from monai_surg.data.catalogue import BACKGROUND
-from monai_surg.data.drawing import draw_heatmap, draw_mask
-from monai_surg.data.images import write_image
 from monai_surg.files import atomic, write_json
 from monai_surg.inference.predictor import Prediction
 from monai_surg.inference.settings import Style
 from monai_surg.inference.spec import ModelSpec
+from monai_surg.media.drawing import draw_heatmap, draw_mask
+from monai_surg.media.images import write_image
 
 
 def draw_overlay(

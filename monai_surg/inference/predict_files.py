@@ -1,21 +1,24 @@
 """Predicting a frame, a video or a folder of either."""
 
+import logging
 import time
 from collections import Counter
 from dataclasses import dataclass, field
 from pathlib import Path
 
 from monai_surg.data.frames import frame_count
-from monai_surg.data.images import IMAGE_SUFFIXES, list_files, name_below, read_image, suffix_of
-from monai_surg.data.video import VIDEO_SUFFIXES
 from monai_surg.errors import UserError
 from monai_surg.files import require_vacant
 from monai_surg.inference.overlay import draw_overlay, save_classes, save_image, save_maps
-from monai_surg.inference.predict_video import predict_video
 from monai_surg.inference.predictor import Predictor
 from monai_surg.inference.settings import PredictSettings
-from monai_surg.progress import say, track
+from monai_surg.inference.video.files import predict_video
+from monai_surg.media.images import IMAGE_SUFFIXES, list_files, name_below, read_image, suffix_of
+from monai_surg.media.video import VIDEO_SUFFIXES
+from monai_surg.progress import track
 from monai_surg.threads import in_threads
+
+logger = logging.getLogger(__name__)
 
 _OWN_NAMES = ("masks", "overlays", "heatmaps", "classes.json")
 
@@ -95,7 +98,7 @@ def _predict_videos(
 ) -> None:
     for table in filter(None, (settings.intervals, settings.exclude)):
         if unmatched := table.unmatched(folders):
-            say(f"The intervals name videos that are not in the input: {', '.join(unmatched)}")
+            logger.warning(f"The intervals name videos that are not in the input: {', '.join(unmatched)}")
     for path, out in folders.items():
         try:
             done, lost = predict_video(predictor, path, out, settings)

@@ -8,9 +8,9 @@ from itertools import islice
 import cv2
 import numpy as np
 
-from monai_surg.data.framing import Box, Framed, frame_for_network
 from monai_surg.inference.runtimes import Runtime
 from monai_surg.inference.spec import ModelSpec
+from monai_surg.media.framing import Box, Framed, frame_for_network
 
 
 @dataclass(frozen=True)

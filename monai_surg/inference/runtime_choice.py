@@ -1,6 +1,7 @@
 """Choosing how a run's network runs. The choice rests on what is installed and never on a timing, so masks repeat."""
 
 import hashlib
+import logging
 from contextlib import suppress
 from typing import TYPE_CHECKING
 
@@ -10,16 +11,17 @@ from monai_surg import __version__
 from monai_surg.data.identity import digest
 from monai_surg.errors import UserError
 from monai_surg.files import atomic, cache_folder
-from monai_surg.inference.network_config import is_safe
 from monai_surg.inference.onnx_model import agrees, inner_graph, read_onnx, to_onnx
+from monai_surg.inference.runs.network_config import is_safe
 from monai_surg.inference.runtimes import OneByOne, TorchRuntime, graph_runtimes
 from monai_surg.networks.device import choose_device
-from monai_surg.progress import say
 
 if TYPE_CHECKING:
     from onnx import ModelProto
 
-    from monai_surg.inference.run import Run
+    from monai_surg.inference.runs.run import Run
+
+logger = logging.getLogger(__name__)
 
 _REMEMBERED_MODELS = 8
 
@@ -41,9 +43,9 @@ def choose_runtime(run: "Run", name: str, *, device: str, trust: bool, threads: 
                 runtime = build(graph, target, threads)
                 if agrees(runtime, model, run.spec.size):
                     return OneByOne(runtime, candidate)
-                say(f"{candidate} does not repeat this network's answers, so it is not used.")
+                logger.warning(f"{candidate} does not repeat this network's answers, so it is not used.")
             except Exception as error:  # the libraries' errors share no base class
-                say(f"{candidate} cannot run this network ({type(error).__name__}), so it is not used.")
+                logger.warning(f"{candidate} cannot run this network ({type(error).__name__}), so it is not used.")
     if name not in ("auto", "torch"):
         raise UserError(f"{run.folder} cannot be run with {name}. Leave the runtime on auto.")
     return OneByOne(TorchRuntime(run.network(device=device, trust=trust)), "torch")
@@ -68,7 +70,7 @@ def _onnx_model(run: "Run", trust: bool) -> "ModelProto | None":
     try:
         model = to_onnx(network, run.spec.size)
     except RuntimeError as error:
-        say(f"This network cannot be converted to ONNX ({type(error).__name__}), so PyTorch runs it.")
+        logger.warning(f"This network cannot be converted to ONNX ({type(error).__name__}), so PyTorch runs it.")
         return None
     with suppress(OSError):  # a full cache costs time and nothing else
         with atomic(path) as scratch:

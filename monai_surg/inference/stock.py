@@ -14,14 +14,14 @@ from monai.inferers import Inferer
 from torch import nn
 from torch.utils.data import Dataset
 
-from monai_surg.data.images import IMAGE_SUFFIXES, list_files, read_image
 from monai_surg.errors import UserError
 from monai_surg.files import require_vacant
 from monai_surg.inference.overlay import save_classes, save_image
 from monai_surg.inference.predict_files import output_names
 from monai_surg.inference.predictor import Predictor
-from monai_surg.inference.run import open_run
+from monai_surg.inference.runs.run import open_run
 from monai_surg.inference.runtimes import TorchRuntime
+from monai_surg.media.images import IMAGE_SUFFIXES, list_files, read_image
 
 
 def running_workflow() -> ConfigWorkflow:

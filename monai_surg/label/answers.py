@@ -11,8 +11,8 @@ import numpy as np
 import SimpleITK as sitk
 from PIL import ExifTags, Image
 
-from monai_surg.data.images import write_image
 from monai_surg.errors import UserError
+from monai_surg.media.images import write_image
 
 VOLUME_SUFFIXES = (".nii.gz", ".nii", ".nrrd", ".mha")
 RASTER_SUFFIXES = (".png", ".tif", ".tiff", ".bmp", *VOLUME_SUFFIXES)

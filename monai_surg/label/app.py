@@ -10,7 +10,7 @@ from monailabel.interfaces.app import MONAILabelApp
 from monai_surg import __version__
 from monai_surg.errors import UserError
 from monai_surg.inference import Run, load_predictor
-from monai_surg.inference.exposure import roles_in
+from monai_surg.inference.evaluation.cohort import roles_in
 from monai_surg.label.answers import polygons, write_mask
 from monai_surg.label.datastore import Datastore
 from monai_surg.label.models import Models, model_key

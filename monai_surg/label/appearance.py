@@ -3,8 +3,8 @@
 import cv2
 import numpy as np
 
-from monai_surg.data.framing import lit_box
 from monai_surg.data.splits import evenly
+from monai_surg.media.framing import lit_box
 
 _GRID = (12, 8)
 _VIEW = (320, 180)

@@ -2,13 +2,14 @@
 
 from collections.abc import Sequence
 
-from monai_surg.data.catalogue import BACKGROUND, IGNORE, class_key
-from monai_surg.data.layouts.class_lists import meaning
-from monai_surg.data.layouts.numbered import listed_classes
-from monai_surg.data.limits import require_few_classes
+from monai_surg.data.catalogue import BACKGROUND, class_key
+from monai_surg.data.reading.class_lists import meaning
+from monai_surg.data.reading.numbered import listed_classes
 from monai_surg.errors import UserError
 from monai_surg.files import write_json
 from monai_surg.label.studies import FINAL, ORIGINAL, Studies
+from monai_surg.media.images import IGNORE
+from monai_surg.media.limits import require_few_classes
 
 
 def settle_classes(studies: Studies, wanted: Sequence[str] = (), default: Sequence[str] = ()) -> dict[str, int]:

@@ -3,7 +3,7 @@
 from collections.abc import Sequence
 
 from monai_surg.data.catalogue import class_key
-from monai_surg.data.layouts import read_catalogue
+from monai_surg.data.loading import read_catalogue
 from monai_surg.inference import Run, Scores, evaluate, load_predictor
 
 

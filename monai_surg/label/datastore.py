@@ -3,10 +3,10 @@
 from collections.abc import Callable, Mapping, Sequence
 from typing import Any
 
-from monai_surg.data.images import read_image
 from monai_surg.label.studies import FINAL, ORIGINAL, Studies, UnknownId
 from monai_surg.label.submissions import read_submission
 from monai_surg.label.uploads import uploaded
+from monai_surg.media.images import read_image
 
 
 class Datastore:

@@ -1,5 +1,6 @@
 """Each frame's appearance and a model's uncertainty about it, remembered between runs."""
 
+import logging
 from collections.abc import Iterator, Sequence
 from contextlib import suppress
 from pathlib import Path
@@ -14,10 +15,11 @@ from monai_surg.data.identity import digest
 from monai_surg.errors import UserError
 from monai_surg.files import atomic, cache_folder
 from monai_surg.label.appearance import describe, lit_view
-from monai_surg.progress import say
 
 if TYPE_CHECKING:
     from monai_surg.inference.predictor import Predictor
+
+logger = logging.getLogger(__name__)
 
 _FORMAT_VERSION = 1
 
@@ -64,7 +66,7 @@ class FrameScores:
             try:
                 self._known[key] = self._score(next(frames))
             except UserError as error:
-                say(f"Passed over: {error}")
+                logger.warning(f"Passed over: {error}")
                 self._known[key], frames = None, read_frames(records[index + 1 :])
             yield record
 

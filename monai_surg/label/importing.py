@@ -13,16 +13,16 @@ import numpy as np
 
 from monai_surg.data.catalogue import Record
 from monai_surg.data.frames import frame_count, is_video, read_frames
-from monai_surg.data.images import list_files, name_below, read_image
 from monai_surg.data.intervals import Intervals
 from monai_surg.data.patients import patient_folder
 from monai_surg.data.splits import evenly
 from monai_surg.data.unlabelled import FRAME_SUFFIXES
-from monai_surg.data.video import decode_video
-from monai_surg.data.video_index import index_video
 from monai_surg.errors import UserError
 from monai_surg.label.appearance import Coverage, describe, lit_view
 from monai_surg.label.studies import SEPARATOR, Studies
+from monai_surg.media.images import list_files, name_below, read_image
+from monai_surg.media.video import decode_video
+from monai_surg.media.video_index import index_video
 from monai_surg.progress import track
 
 _CANDIDATES = 5  # for each frame that is kept

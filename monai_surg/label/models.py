@@ -5,7 +5,7 @@ from pathlib import Path
 from monai_surg.data.identity import digest, file_digest
 from monai_surg.errors import UserError
 from monai_surg.files import read_json, write_json
-from monai_surg.inference.run import Run, open_run
+from monai_surg.inference.runs.run import Run, open_run
 
 _FORMAT_VERSION = 1
 

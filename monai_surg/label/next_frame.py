@@ -1,5 +1,6 @@
 """A ranking of the studies that is kept up to date in the background, so that asking for a frame is quick."""
 
+import logging
 import threading
 from concurrent.futures import ThreadPoolExecutor
 from itertools import chain
@@ -12,10 +13,11 @@ from monai_surg.label.ranking import Ranking
 from monai_surg.label.split import placed_records
 from monai_surg.label.strategy import Strategy
 from monai_surg.label.studies import Studies
-from monai_surg.progress import say
 
 if TYPE_CHECKING:
     from monai_surg.inference.predictor import Predictor
+
+logger = logging.getLogger(__name__)
 
 _FIRST_BATCH = 32
 
@@ -94,7 +96,7 @@ class NextFrame:
                     self._publish(Ranking(scores.keep(records)), this_round)
             self._publish(Ranking(scores.keep(records)), this_round)
         except Exception as error:
-            say(f"Error: the frames cannot be ranked ({explain(error) or repr(error)})")
+            logger.error(f"Error: the frames cannot be ranked ({explain(error) or repr(error)})")
             self._ready.set()
 
     def _publish(self, ranking: Ranking, this_round: int) -> None:

@@ -8,8 +8,8 @@ from typing import Any
 import yaml
 
 from monai_surg.data.catalogue import class_key
-from monai_surg.engines.bundles import bundle_configs
-from monai_surg.inference.run import Run
+from monai_surg.engines.workflow.bundles import bundle_configs
+from monai_surg.inference.runs.run import Run
 
 _NETWORK = (
     "window",

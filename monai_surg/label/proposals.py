@@ -7,9 +7,9 @@ from pathlib import Path
 
 import numpy as np
 
-from monai_surg.data.images import read_image
 from monai_surg.errors import UserError
 from monai_surg.inference.predictor import Predictor
+from monai_surg.media.images import read_image
 
 _REMEMBERED = 8
 _HEAD_START = 0.01  # seconds, in which the frame's id reaches the client undisturbed

@@ -1,22 +1,23 @@
 """Starting MONAI Label's server on loopback. Mistakes are answered before the slow imports."""
 
+import logging
 import os
 import signal
 import socket
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager, redirect_stdout, suppress
 
-from filelock import FileLock, Timeout
-
 from monai_surg.data.catalogue import class_key
-from monai_surg.engines.bundles import check_settings
+from monai_surg.engines.workflow.bundles import check_settings
 from monai_surg.errors import UserError
+from monai_surg.files import exclusive
 from monai_surg.label.classes import settle_classes
 from monai_surg.label.install import require_installed
 from monai_surg.label.models import Models
 from monai_surg.label.plan import Plan
 from monai_surg.label.studies import Studies
-from monai_surg.progress import say
+
+logger = logging.getLogger(__name__)
 
 # MONAI Label would otherwise take these from a .env file in the current folder.
 _SETTINGS = {
@@ -62,8 +63,12 @@ def serve(
 
         app = apps[""] = LabellingApp(studies, numbered, models, plan, trust=trust)  # keyed by APP_DIR + STUDIES
         config = uvicorn.Config(Guard(build_routes(app), hosts), lifespan="off", ws="none", log_level="warning")
-        say(f"Serving {served.folder}" if served else "There is no model yet. Label a few patients, and then train.")
-        say(f"MONAI Label is at http://127.0.0.1:{listener.getsockname()[1]} as '{plan.name}'. Ctrl-C stops it.")
+        logger.info(
+            f"Serving {served.folder}" if served else "There is no model yet. Label a few patients, and then train."
+        )
+        logger.info(
+            f"MONAI Label is at http://127.0.0.1:{listener.getsockname()[1]} as '{plan.name}'. Ctrl-C stops it."
+        )
         signal.signal(signal.SIGTERM, signal.default_int_handler)  # uvicorn raises the signal again when it is done
         try:
             with suppress(KeyboardInterrupt):
@@ -76,13 +81,11 @@ def serve(
 def _claim(studies: Studies) -> Iterator[None]:
     """Hold the studies, and clear away what a killed server was writing."""
     studies.create()
-    try:
-        with FileLock(studies.folder / "labels" / ".lock", blocking=False):
-            for leftover in studies.folder.glob("labels/*/.*.partial*"):
-                leftover.unlink()
-            yield
-    except Timeout as error:
-        raise UserError(f"Another server is using {studies.folder}. Connect to that one, or stop it.") from error
+    busy = f"Another server is using {studies.folder}. Connect to that one, or stop it."
+    with exclusive(studies.folder / "labels" / ".lock", busy):
+        for leftover in studies.folder.glob("labels/*/.*.partial*"):
+            leftover.unlink()
+        yield
 
 
 def _listen(port: int) -> socket.socket:

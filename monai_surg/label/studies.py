@@ -15,9 +15,9 @@ from pathlib import Path
 import numpy as np
 
 from monai_surg.data.catalogue import Record
-from monai_surg.data.images import IMAGE_SUFFIXES, write_image
 from monai_surg.errors import UserError
 from monai_surg.files import atomic
+from monai_surg.media.images import IMAGE_SUFFIXES, write_image
 
 FINAL, ORIGINAL = "final", "original"
 SEPARATOR = "__"

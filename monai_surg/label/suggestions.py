@@ -8,19 +8,19 @@ from typing import Any
 
 from monai_surg.data.catalogue import Record
 from monai_surg.data.frames import read_frame, readers_for
-from monai_surg.data.images import write_image
-from monai_surg.data.layouts import read_catalogue
+from monai_surg.data.loading import read_catalogue
 from monai_surg.data.splits import by_patient
 from monai_surg.data.unlabelled import read_unlabelled
 from monai_surg.errors import UserError
-from monai_surg.inference.exposure import roles_in
-from monai_surg.inference.run import load_predictor, open_run
+from monai_surg.inference.evaluation.cohort import roles_in
+from monai_surg.inference.runs.run import load_predictor, open_run
 from monai_surg.label.frame_scores import FrameScores, Scored
 from monai_surg.label.models import Models, model_key
 from monai_surg.label.ranking import Ranking
 from monai_surg.label.split import placed_records
 from monai_surg.label.strategy import DEFAULT_STRATEGY, Strategy
 from monai_surg.label.studies import Studies
+from monai_surg.media.images import write_image
 from monai_surg.progress import track
 from monai_surg.threads import READERS, in_threads
 

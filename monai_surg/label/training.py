@@ -1,6 +1,7 @@
 """Starting, following and stopping trainings, one at a time, reported in MONAI Label's terms."""
 
 import json
+import logging
 import os
 import shutil
 import subprocess
@@ -13,8 +14,9 @@ from pathlib import Path
 from typing import Any
 
 from monai_surg.errors import UserError, explain
-from monai_surg.inference.run import Run, open_run
-from monai_surg.progress import say
+from monai_surg.inference.runs.run import Run, is_finished, open_run
+
+logger = logging.getLogger(__name__)
 
 _DETAILS = 20
 _SECONDS_TO_STOP = 20
@@ -87,7 +89,7 @@ class Training:
 
     def _conclude(self, reports: dict[str, Any]) -> str:
         if "dice" not in reports:
-            if not (self._folder / "configs" / "metadata.json").exists():
+            if not is_finished(self._folder):
                 shutil.rmtree(self._folder, ignore_errors=True)
             if not self._stopping:
                 raise UserError(reports.get("error", f"Training ended with code {self._process.returncode}."))
@@ -105,7 +107,7 @@ class Training:
 
     def _tell(self, line: str) -> None:
         self._details = [*self._details[-_DETAILS:], line]
-        say(line)
+        logger.info(line)
 
 
 def _now() -> str:

@@ -5,8 +5,8 @@ from collections.abc import Iterator
 from contextlib import contextmanager
 from pathlib import Path
 
-from monai_surg.data.images import suffix_of
 from monai_surg.errors import UserError
+from monai_surg.media.images import suffix_of
 
 _HEADERS = (".nrrd", ".nhdr", ".mha", ".mhd")
 _PIXELS_ELSEWHERE = re.compile(rb"data ?file(?! = LOCAL\r?\n)", re.IGNORECASE)

@@ -13,6 +13,7 @@ from contextlib import suppress
 from typing import Any
 
 from monai_surg.errors import explain
+from monai_surg.progress import show_messages
 
 _SECONDS_BETWEEN_REPORTS = 0.5
 
@@ -47,6 +48,7 @@ def work(job: dict[str, Any]) -> None:
 
 
 def main() -> None:
+    show_messages()
     job = json.loads(sys.stdin.readline())
     threading.Thread(target=_stop_with_the_server, daemon=True).start()
     try:

@@ -6,7 +6,7 @@ from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any
 
-from monai_surg.engines.settings import PATHS
+from monai_surg.engines.workflow.settings import PATHS
 
 
 @dataclass(frozen=True)

@@ -9,11 +9,11 @@ from typing import Any
 
 import pandas as pd
 
+from monai_surg.data.spreadsheet import write_csv
 from monai_surg.errors import UserError
-from monai_surg.inference.run import open_run
-from monai_surg.inference.scored_classes import in_common
-from monai_surg.inference.scores import FORMAT_VERSION, Scores, from_tags, require_metric
-from monai_surg.inference.spreadsheet import write_csv
+from monai_surg.inference.evaluation.scored_classes import in_common
+from monai_surg.inference.evaluation.scores import FORMAT_VERSION, Scores, from_tags, require_metric
+from monai_surg.inference.runs.run import open_run
 from monai_surg.studies.paired import Difference, paired_differences, report_differences
 from monai_surg.studies.report import Report, distinct_names, label
 

@@ -8,10 +8,10 @@ import numpy as np
 
 from monai_surg.data.catalogue import Record, class_key
 from monai_surg.data.splits import in_turns
-from monai_surg.inference.evaluation import read_ahead
+from monai_surg.inference.evaluation.evaluator import read_ahead
+from monai_surg.inference.evaluation.scored_classes import in_common, outputs_of, scored_classes
+from monai_surg.inference.evaluation.scorer import Scorer
 from monai_surg.inference.predictor import Prediction, Predictor
-from monai_surg.inference.scored_classes import in_common, outputs_of, scored_classes
-from monai_surg.inference.scorer import Scorer
 from monai_surg.metrics.overlap import pixel_counts
 from monai_surg.progress import track
 from monai_surg.threads import in_threads

@@ -5,11 +5,11 @@ from collections.abc import Callable, Sequence
 import numpy as np
 
 from monai_surg.data.catalogue import Record
-from monai_surg.data.drawing import draw_mask
 from monai_surg.data.frames import read_frame
 from monai_surg.data.pseudonyms import pseudonyms
-from monai_surg.inference.scorer import Scorer
-from monai_surg.inference.scores import Scores
+from monai_surg.inference.evaluation.scorer import Scorer
+from monai_surg.inference.evaluation.scores import Scores
+from monai_surg.media.drawing import draw_mask
 from monai_surg.studies.report import LABELS, Report, label, number
 
 _WORST_FRAMES = 8

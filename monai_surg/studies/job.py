@@ -12,9 +12,9 @@ from monai_surg import engines, inference
 from monai_surg.errors import explain
 from monai_surg.files import read_json, write_json
 from monai_surg.handlers.tracking import Tracker
-from monai_surg.inference.exposure import read_run_datalist
-from monai_surg.inference.run import Run
-from monai_surg.inference.scores import Scores
+from monai_surg.inference.evaluation.cohort import read_run_datalist
+from monai_surg.inference.evaluation.scores import Scores
+from monai_surg.inference.runs.run import Run, is_finished
 from monai_surg.studies.partitions import Partition
 
 TRACKING = ("tracking_uri", "experiment_name", "parent_run_id")
@@ -38,7 +38,7 @@ class Job:
 
     @property
     def trained(self) -> bool:
-        return (self.folder / "configs" / "metadata.json").exists()
+        return is_finished(self.folder)
 
     @property
     def done(self) -> bool:

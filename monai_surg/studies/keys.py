@@ -7,11 +7,11 @@ from typing import Any
 from monai_surg import __version__
 from monai_surg.data.catalogue import Catalogue
 from monai_surg.data.identity import digest, file_digest
-from monai_surg.data.images import IMAGE_SUFFIXES, list_files
 from monai_surg.data.masks import mask_digest
-from monai_surg.data.video import VIDEO_SUFFIXES
-from monai_surg.engines.bundles import bundle_configs
-from monai_surg.engines.settings import PATHS
+from monai_surg.engines.workflow.bundles import bundle_configs
+from monai_surg.engines.workflow.settings import PATHS
+from monai_surg.media.images import IMAGE_SUFFIXES, list_files
+from monai_surg.media.video import VIDEO_SUFFIXES
 from monai_surg.studies.job import TRACKING
 
 _NO_EFFECT = (*TRACKING, "cache_dir", "cache_gigabytes", "dataset_dir")

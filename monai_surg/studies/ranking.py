@@ -9,9 +9,9 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
+from monai_surg.data.spreadsheet import write_csv
 from monai_surg.errors import UserError
 from monai_surg.files import read_json
-from monai_surg.inference.spreadsheet import write_csv
 from monai_surg.studies.paired import paired_differences, report_differences
 from monai_surg.studies.plots import patients_plot
 from monai_surg.studies.report import Report, number

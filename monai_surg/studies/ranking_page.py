@@ -1,5 +1,6 @@
 """The page on which a rater ranks overlays, blind. Which model drew which stays in `private/key.json`."""
 
+import logging
 import secrets
 from collections.abc import Sequence
 from pathlib import Path
@@ -8,16 +9,17 @@ import numpy as np
 
 from monai_surg import inference
 from monai_surg.data.catalogue import Record
-from monai_surg.data.drawing import draw_heatmap, draw_mask
 from monai_surg.data.frames import read_frame
 from monai_surg.data.pseudonyms import pseudonyms
 from monai_surg.errors import UserError
 from monai_surg.files import require_vacant, write_json
-from monai_surg.inference.exposure import roles_in
-from monai_surg.progress import say
+from monai_surg.inference.evaluation.cohort import roles_in
+from monai_surg.media.drawing import draw_heatmap, draw_mask
 from monai_surg.studies.disagreement import Panel
 from monai_surg.studies.ranking import FORMAT_VERSION, key_path
 from monai_surg.studies.report import distinct_names, picture_uri, write_page
+
+logger = logging.getLogger(__name__)
 
 _STYLES = ("outline", "fill", "heatmap")
 _MOST_MODELS = 9  # one digit key for each
@@ -47,7 +49,7 @@ def prepare_ranking(
     if not records:
         raise UserError("One run or another trained on every patient of this data. Give frames of other patients.")
     if trained:
-        say(f"Left out: {len(trained)} patients that a run trained on.")
+        logger.warning(f"Left out: {len(trained)} patients that a run trained on.")
     panel = Panel([inference.load_predictor(run, device=device, trust=trust, throughput=True) for run in runs], only)
     chosen = panel.most_disputed(records, frames)
     if not chosen:

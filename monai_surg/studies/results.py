@@ -8,10 +8,10 @@ from typing import TYPE_CHECKING, Any
 import pandas as pd
 
 from monai_surg.data.pseudonyms import pseudonyms
+from monai_surg.data.spreadsheet import write_csv
 from monai_surg.errors import UserError
-from monai_surg.inference.scored_classes import in_common
-from monai_surg.inference.scores import METRICS, POOLED, Scores
-from monai_surg.inference.spreadsheet import write_csv
+from monai_surg.inference.evaluation.scored_classes import in_common
+from monai_surg.inference.evaluation.scores import METRICS, POOLED, Scores
 from monai_surg.studies.arms import Arm
 from monai_surg.studies.statistics import estimate_score
 

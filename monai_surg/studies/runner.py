@@ -1,5 +1,6 @@
 """The one study runner: arms x folds x seeds, each trained once."""
 
+import logging
 import re
 from collections.abc import Iterator, Mapping, Sequence
 from contextlib import contextmanager, suppress
@@ -7,24 +8,23 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
-from filelock import FileLock, Timeout
-
 from monai_surg import engines
 from monai_surg.data.catalogue import Record
-from monai_surg.data.layouts import read_catalogue
-from monai_surg.engines.settings import normalise
+from monai_surg.data.loading import read_catalogue
+from monai_surg.engines.workflow.settings import normalise
 from monai_surg.errors import UserError
-from monai_surg.files import read_json, require_vacant, write_json
+from monai_surg.files import exclusive, read_json, require_vacant, write_json
 from monai_surg.handlers.tracking import tracking_store
-from monai_surg.inference.exposure import roles_in
-from monai_surg.inference.run import Run, open_run
-from monai_surg.progress import say
+from monai_surg.inference.evaluation.cohort import roles_in
+from monai_surg.inference.runs.run import Run, open_run
 from monai_surg.studies.arms import Arm
 from monai_surg.studies.job import TRACKING, Job, tracking
 from monai_surg.studies.keys import Keys
 from monai_surg.studies.partitions import partitions
 from monai_surg.studies.results import Results, Trial
 from monai_surg.studies.scheduling import run_here, run_on_slurm
+
+logger = logging.getLogger(__name__)
 
 _FORMAT_VERSION = 1
 _RUNNERS_OWN = ("output_dir", "resume", "run_name", "parent_run_id", "started")
@@ -62,7 +62,9 @@ class Study:
         trials, jobs = self._plan(arms)
         with self._claimed():
             waiting = [job for job in jobs if not job.done]
-            say(f"{len(arms)} arm{'s' * (len(arms) > 1)} in {len(jobs)} trainings, {len(waiting)} of them still to do.")
+            logger.info(
+                f"{len(arms)} arm{'s' * (len(arms) > 1)} in {len(jobs)} trainings, {len(waiting)} of them still to do."
+            )
             if waiting:
                 self._run_jobs(waiting, name)
             results = Results(trials)
@@ -123,11 +125,8 @@ class Study:
     def _claimed(self) -> Iterator[None]:
         write_json(self.out / "study.json", {"format_version": _FORMAT_VERSION})
         (self.out / "private").mkdir(mode=0o700, exist_ok=True)
-        try:
-            lock = FileLock(self.out / "private" / "lock").acquire(blocking=False)
-        except Timeout as error:
-            raise UserError(f"Another process is running the study in {self.out}. Stop it, or wait.") from error
-        with lock:
+        busy = f"Another process is running the study in {self.out}. Stop it, or wait."
+        with exclusive(self.out / "private" / "lock", busy):
             yield
 
     def _run_jobs(self, jobs: Sequence[Job], name: str) -> None:

@@ -1,5 +1,6 @@
 """Running a study's jobs, one after another in this process or as a Slurm array."""
 
+import logging
 import time
 from collections.abc import Mapping, Sequence
 from datetime import timedelta
@@ -7,8 +8,10 @@ from pathlib import Path
 from typing import Any
 
 from monai_surg.errors import UserError
-from monai_surg.progress import say, track
+from monai_surg.progress import track
 from monai_surg.studies.job import Job
+
+logger = logging.getLogger(__name__)
 
 _SECONDS_TO_MEASURE = 3
 _SLURM_MINUTES = 24 * 60
@@ -20,18 +23,18 @@ def run_here(jobs: Sequence[Job]) -> list[str | None]:
     minutes = [job.settings.get("max_minutes") for job in trainings]
     forecast = None
     if trainings and all(minutes):
-        say(f"The study will take up to about {_clock(60 * sum(filter(None, minutes)))}.")
+        logger.info(f"The study will take up to about {_clock(60 * sum(filter(None, minutes)))}.")
     elif trainings:
-        say("The first steps will show how long the study takes.")
+        logger.info("The first steps will show how long the study takes.")
         forecast = _Forecast(trainings)
     errors: list[str | None] = []
     started = time.monotonic()
     for done, job in enumerate(jobs):
         left = f" About {_clock((time.monotonic() - started) / done * (len(jobs) - done))} left." if done else ""
-        say(f"[{done + 1}/{len(jobs)}] {job.name}.{left}")
+        logger.info(f"[{done + 1}/{len(jobs)}] {job.name}.{left}")
         errors.append(job(forecast if trainings and job is trainings[0] else None))
         if errors[-1]:
-            say(f"FAILED, and the study goes on: {job.name}: {errors[-1]}")
+            logger.error(f"FAILED, and the study goes on: {job.name}: {errors[-1]}")
     return errors
 
 
@@ -51,13 +54,15 @@ def run_on_slurm(jobs: Sequence[Job], logs: Path, options: Mapping[str, Any]) ->
     except (RuntimeError, NameError, ValueError, AssertionError) as error:
         reason = " ".join(str(error).split())
         raise UserError(f"The array could not be submitted: {reason} Correct --slurm, or leave it out.") from error
-    say(f"Submitted {len(jobs)} jobs of at most {parameters['timeout_min']} minutes each. Their logs are in {logs}")
+    logger.info(
+        f"Submitted {len(jobs)} jobs of at most {parameters['timeout_min']} minutes each. Their logs are in {logs}"
+    )
     errors: list[str | None] = []
     for job, task in track(zip(jobs, submitted, strict=True), "Jobs", len(jobs)):
         crash = task.exception()
         errors.append(f"The job was stopped or crashed. See {task.paths.stderr}" if crash else task.result())
         if errors[-1]:
-            say(f"FAILED: {job.name}: {errors[-1]}")
+            logger.error(f"FAILED: {job.name}: {errors[-1]}")
     return errors
 
 
@@ -76,7 +81,7 @@ class _Forecast:
         if not self._said and done > done_then and (now - began > _SECONDS_TO_MEASURE or done >= 0.5):
             self._said = True
             total = self._trainings * (now - began) / (done - done_then)
-            say(f"At this pace the study trains for about {_clock(total)} in all. Scoring comes on top.")
+            logger.info(f"At this pace the study trains for about {_clock(total)} in all. Scoring comes on top.")
 
 
 def _clock(seconds: float) -> timedelta:

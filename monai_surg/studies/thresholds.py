@@ -7,10 +7,10 @@ import numpy as np
 
 from monai_surg.data.catalogue import Record
 from monai_surg.errors import UserError
-from monai_surg.inference.evaluation import map_predictions
+from monai_surg.inference.evaluation.evaluator import map_predictions
+from monai_surg.inference.evaluation.scored_classes import outputs_of
+from monai_surg.inference.evaluation.scorer import Scorer
 from monai_surg.inference.predictor import Prediction, Predictor
-from monai_surg.inference.scored_classes import outputs_of
-from monai_surg.inference.scorer import Scorer
 from monai_surg.metrics.overlap import MARGIN, Counts, at_height, outside_band, pixel_counts
 
 # From the middle outwards, so that a tie goes to the threshold nearest 0.5.

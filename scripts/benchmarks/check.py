@@ -11,7 +11,7 @@ import numpy as np
 
 from benchmarks import Figure, seconds
 from monai_surg.data import assign_splits, check_data, read_catalogue
-from monai_surg.data.checks import check_for_training
+from monai_surg.data.checks.findings import check_for_training
 from monai_surg.data.survey import survey_masks
 from monai_surg.files import write_json
 

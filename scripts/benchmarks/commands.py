@@ -16,10 +16,10 @@ import psutil
 from benchmarks import Figure, seconds
 from benchmarks._server import COMMAND, label_server
 from monai_surg.data.frames import frame_count
-from monai_surg.data.video import read_video_frames
-from monai_surg.data.video_writer import write_video
 from monai_surg.engines import bundles_folder
 from monai_surg.inference import load_predictor
+from monai_surg.media.video import read_video_frames
+from monai_surg.media.video_writer import write_video
 
 SIZES = {"small": (40, (854, 480)), "large": (400, (1920, 1080))}  # labelled frames, and as many again in a video
 STEPS = 10

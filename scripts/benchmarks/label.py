@@ -12,11 +12,11 @@ from benchmarks import Figure
 from benchmarks._server import label_server
 from benchmarks._student import student
 from monai_surg.data.catalogue import Record
-from monai_surg.data.images import read_image, write_image
 from monai_surg.inference import load_predictor, open_run
 from monai_surg.label.frame_scores import FrameScores
 from monai_surg.label.models import model_key
 from monai_surg.label.studies import Studies
+from monai_surg.media.images import read_image, write_image
 
 FRAMES = 10_000
 REPEATS = 40

@@ -10,7 +10,7 @@ from benchmarks import Figure, seconds
 from benchmarks._isolated import isolated, peak_memory
 from monai_surg.data.synthetic import draw_scene
 from monai_surg.data.unlabelled import read_unlabelled
-from monai_surg.data.video_writer import write_video
+from monai_surg.media.video_writer import write_video
 
 
 def measure(data: Path, scratch: Path) -> Iterator[Figure]:

@@ -8,9 +8,9 @@ import numpy as np
 
 from benchmarks import Figure
 from benchmarks._student import student
-from monai_surg.data.framing import resize
-from monai_surg.data.video import frame_times, read_video_frames
 from monai_surg.inference import LivePredictor, TemporalSmoother, load_predictor
+from monai_surg.media.framing import resize
+from monai_surg.media.video import frame_times, read_video_frames
 
 JUDGED_SIZE = (240, 240)
 

@@ -20,8 +20,8 @@ from monai.visualize import blend_images
 
 from benchmarks import Figure, seconds
 from benchmarks._student import student
-from monai_surg.data.video import read_video_frames
 from monai_surg.inference import LivePredictor, draw_overlay, load_predictor, open_run, predict
+from monai_surg.media.video import read_video_frames
 
 STOCK_FRAMES = 48
 

@@ -9,9 +9,9 @@ from pathlib import Path
 
 from benchmarks import Figure
 from monai_surg.data.synthetic import draw_scene
-from monai_surg.data.video_writer import write_video
 from monai_surg.inference import ModelSpec, load_predictor
-from monai_surg.inference.run_writer import save_run
+from monai_surg.inference.runs.writer import save_run
+from monai_surg.media.video_writer import write_video
 from monai_surg.networks import PyramidUNet
 
 

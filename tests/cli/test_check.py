@@ -6,7 +6,7 @@ from PIL import Image
 from typer.testing import CliRunner
 
 from monai_surg.cli.check import check
-from monai_surg.data.drawing import PALETTE
+from monai_surg.media.drawing import PALETTE
 from tests import exports
 from tests.exports import KEYS, save, text, truth
 

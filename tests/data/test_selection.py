@@ -3,11 +3,11 @@ import shutil
 import pytest
 
 from monai_surg.data import select_data
-from monai_surg.data.images import read_values, write_image
 from monai_surg.data.patients import Roster
 from monai_surg.data.synthetic import draw_scene, write_dataset
-from monai_surg.data.video_writer import write_video
 from monai_surg.errors import UserError
+from monai_surg.media.images import read_values, write_image
+from monai_surg.media.video_writer import write_video
 
 
 def names(records):

@@ -9,9 +9,9 @@ import torch
 from mlflow import MlflowClient
 from monai import bundle
 
-from monai_surg.data.images import read_image, read_values
 from monai_surg.engines import bundles_folder
 from monai_surg.inference import load_predictor, open_run
+from monai_surg.media.images import read_image, read_values
 from tests.engines.tiny import TINY
 
 LIVER = bundles_folder() / "liver_mean_teacher" / "configs"

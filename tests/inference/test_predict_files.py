@@ -10,10 +10,10 @@ import numpy as np
 import pytest
 from PIL import Image
 
-from monai_surg.data.drawing import PALETTE
 from monai_surg.data.intervals import Interval, Intervals
 from monai_surg.errors import UserError
 from monai_surg.inference import PredictSettings, Style, predict
+from monai_surg.media.drawing import PALETTE
 from tests.toy_models import red_finder, red_patch
 from tests.videos import decode, encode, numbered
 
@@ -171,7 +171,7 @@ def test_an_interrupted_overlay_plays_and_matches_its_table(tmp_path):
 def test_a_full_disk_names_the_file_and_leaves_it_playable(tmp_path):
     program = """
 import resource, sys, pathlib, numpy
-from monai_surg.data.video_writer import write_video
+from monai_surg.media.video_writer import write_video
 from monai_surg.errors import explain
 resource.setrlimit(resource.RLIMIT_FSIZE, (150_000, 150_000))
 try:

@@ -4,9 +4,9 @@ from hypothesis import given
 from hypothesis import strategies as st
 from scipy import ndimage
 
-from monai_surg.data.framing import Box
 from monai_surg.inference import ModelSpec, Prediction
 from monai_surg.inference.predictor import fill_holes
+from monai_surg.media.framing import Box
 from tests.toy_models import red_finder, red_patch
 
 

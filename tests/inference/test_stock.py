@@ -1,6 +1,6 @@
-from monai_surg.data.images import write_image
 from monai_surg.data.synthetic import draw_scene
 from monai_surg.inference.stock import FrameFiles
+from monai_surg.media.images import write_image
 
 
 def test_two_frames_that_differ_only_in_their_suffix_get_a_mask_each(tmp_path):

@@ -10,7 +10,6 @@ from PIL import Image
 
 pytest.importorskip("monailabel", reason="run monai-surg label-install")
 
-from monai_surg.data.images import read_image
 from monai_surg.errors import UserError
 from monai_surg.inference import load_predictor, open_run
 from monai_surg.label import worker
@@ -19,6 +18,7 @@ from monai_surg.label.classes import settle_classes
 from monai_surg.label.models import Models
 from monai_surg.label.plan import Plan
 from monai_surg.label.training import Training
+from monai_surg.media.images import read_image
 
 ALL = ["liver", "gallbladder", "cystic_duct", "cystic_artery"]
 MERGED = "cystic_duct+cystic_artery"

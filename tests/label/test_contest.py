@@ -3,7 +3,7 @@ import pytest
 from PIL import Image
 
 from monai_surg.data.catalogue import Annotation, Record
-from monai_surg.inference.scorer import Scorer
+from monai_surg.inference.evaluation.scorer import Scorer
 from monai_surg.label.contest import comparable_dice
 
 

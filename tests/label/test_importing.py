@@ -3,12 +3,12 @@ import numpy as np
 import pytest
 from PIL import Image, PngImagePlugin
 
-from monai_surg.data.images import read_image
 from monai_surg.data.intervals import read_intervals
 from monai_surg.data.synthetic import draw_scene
 from monai_surg.errors import UserError
 from monai_surg.label.importing import import_frames
 from monai_surg.label.studies import Studies
+from monai_surg.media.images import read_image
 from tests.videos import decode, encode
 
 

@@ -12,11 +12,11 @@ from typer.testing import CliRunner
 
 from monai_surg.cli.main import app
 from monai_surg.data.catalogue import Record
-from monai_surg.data.images import read_image
 from monai_surg.label.frame_scores import FrameScores, Scored, uncertainty
 from monai_surg.label.next_frame import NextFrame
 from monai_surg.label.ranking import Ranking
 from monai_surg.label.strategy import Strategy
+from monai_surg.media.images import read_image
 
 
 def frames(patient, levels, doubts=None, split=None):

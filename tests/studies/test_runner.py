@@ -9,11 +9,11 @@ from mlflow import MlflowClient
 from typer.testing import CliRunner
 
 from monai_surg.cli.main import app
-from monai_surg.data.images import read_values, write_image
 from monai_surg.data.pseudonyms import pseudonyms
 from monai_surg.errors import UserError
 from monai_surg.handlers.tracking import tracking_store
 from monai_surg.inference import open_run
+from monai_surg.media.images import read_values, write_image
 from monai_surg.studies import Arm, Study, compare
 
 TINY = ["--bundle", "liver_mean_teacher", "--quick", "--steps", "2", "--device", "cpu"]

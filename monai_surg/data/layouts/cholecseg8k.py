@@ -5,9 +5,9 @@ from dataclasses import replace
 from pathlib import Path
 
 from monai_surg.data.catalogue import BACKGROUND, Catalogue, classes_of
-from monai_surg.data.images import list_files
-from monai_surg.data.layouts.pairing import by_name, pair, with_values
-from monai_surg.data.layouts.reading import Reading
+from monai_surg.data.reading.pairing import by_name, pair, with_values
+from monai_surg.data.reading.source import Reading
+from monai_surg.media.images import list_files
 
 _MASK = "_watershed_mask"  # `_endo_mask.png` is the annotator's strokes alone
 _VALUES = {

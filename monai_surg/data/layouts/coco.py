@@ -9,12 +9,12 @@ from typing import Any
 
 from monai_surg.data.catalogue import BACKGROUND, Annotation, Catalogue, Record, classes_of
 from monai_surg.data.frames import frame_shape
-from monai_surg.data.layouts.class_lists import meaning
-from monai_surg.data.layouts.reading import Reading, entries, folders, listed_names, locate, patients_by_name
-from monai_surg.data.limits import require_few_classes
 from monai_surg.data.patients import split_named
+from monai_surg.data.reading.class_lists import meaning
+from monai_surg.data.reading.source import Reading, entries, folders, listed_names, locate, patients_by_name
 from monai_surg.data.tables import read_document
 from monai_surg.errors import UserError
+from monai_surg.media.limits import require_few_classes
 
 _SIGNS = re.compile(rb'"(categories|category_id|file_name)"\s*:')
 

@@ -6,13 +6,13 @@ from pathlib import Path
 
 from monai_surg.data.catalogue import BACKGROUND, Catalogue, Record, classes_of
 from monai_surg.data.frames import is_video
-from monai_surg.data.images import COLOUR, IMAGE_SUFFIXES, list_files
-from monai_surg.data.layouts.class_lists import colour_value, value_table
-from monai_surg.data.layouts.pairing import by_name, pair, with_values
-from monai_surg.data.layouts.reading import Reading, entries, folders, named, patients_by_name
 from monai_surg.data.patients import patient_folder, patient_prefix, split_named
+from monai_surg.data.reading.class_lists import colour_value, value_table
+from monai_surg.data.reading.pairing import by_name, pair, with_values
+from monai_surg.data.reading.source import Reading, entries, folders, named, patients_by_name
 from monai_surg.data.tables import read_text
 from monai_surg.errors import UserError
+from monai_surg.media.images import COLOUR, IMAGE_SUFFIXES, list_files
 
 _LABEL = re.compile(r"(.+?)\s*:\s*(\d+)\s*,\s*(\d+)\s*,\s*(\d+)\s*(:.*)?")
 

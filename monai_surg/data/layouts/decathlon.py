@@ -5,11 +5,11 @@ from typing import Any
 
 from monai_surg.data.catalogue import Catalogue
 from monai_surg.data.datalist import restore_datalist
-from monai_surg.data.layouts.class_lists import parse_class_list
-from monai_surg.data.layouts.listing import COLUMNS, read_rows
-from monai_surg.data.layouts.numbered import listed_classes
-from monai_surg.data.layouts.reading import Reading, entries
 from monai_surg.data.patients import split_named
+from monai_surg.data.reading.class_lists import parse_class_list
+from monai_surg.data.reading.listing import COLUMNS, read_rows
+from monai_surg.data.reading.numbered import listed_classes
+from monai_surg.data.reading.source import Reading, entries
 from monai_surg.data.tables import Row, heading_key, read_document
 from monai_surg.errors import UserError
 

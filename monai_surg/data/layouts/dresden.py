@@ -6,9 +6,9 @@ from collections import defaultdict
 from pathlib import Path
 
 from monai_surg.data.catalogue import BACKGROUND, Annotation, Catalogue, Record, classes_of
-from monai_surg.data.layouts.class_lists import meaning
-from monai_surg.data.layouts.pairing import by_name
-from monai_surg.data.layouts.reading import Reading, entries, folders
+from monai_surg.data.reading.class_lists import meaning
+from monai_surg.data.reading.pairing import by_name
+from monai_surg.data.reading.source import Reading, entries, folders
 
 _SPLITS = dict.fromkeys((3, 21, 26), "val") | dict.fromkeys((2, 7, 11, 13, 14, 18, 20, 32), "test")
 _MASK = re.compile(r"mask(\d+)(?:_(.+))?")

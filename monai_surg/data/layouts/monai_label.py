@@ -5,11 +5,11 @@ from pathlib import Path
 from typing import Any
 
 from monai_surg.data.catalogue import Catalogue
-from monai_surg.data.images import IMAGE_SUFFIXES, list_files, name_below, suffix_of
-from monai_surg.data.layouts.numbered import listed_classes, name_values
-from monai_surg.data.layouts.pairing import by_name, pair
-from monai_surg.data.layouts.reading import Reading, entries
+from monai_surg.data.reading.numbered import listed_classes, name_values
+from monai_surg.data.reading.pairing import by_name, pair
+from monai_surg.data.reading.source import Reading, entries
 from monai_surg.data.tables import read_document
+from monai_surg.media.images import IMAGE_SUFFIXES, list_files, name_below, suffix_of
 
 _INDEX = "datastore_v2.json"
 

@@ -4,11 +4,11 @@ from collections.abc import Iterator
 from pathlib import Path
 
 from monai_surg.data.catalogue import Catalogue
-from monai_surg.data.images import IMAGE_SUFFIXES, list_files, name_below
-from monai_surg.data.layouts.numbered import listed_classes, name_values
-from monai_surg.data.layouts.pairing import MASK_ENDING, Files, by_name, pair
-from monai_surg.data.layouts.reading import Reading, folders, named
+from monai_surg.data.reading.numbered import listed_classes, name_values
+from monai_surg.data.reading.pairing import MASK_ENDING, Files, by_name, pair
+from monai_surg.data.reading.source import Reading, folders, named
 from monai_surg.data.unlabelled import FRAME_SUFFIXES
+from monai_surg.media.images import IMAGE_SUFFIXES, list_files, name_below
 
 IMAGE_FOLDERS = ("images", "frames", "videos", "imgs", "img", "image", "imagestr")
 MASK_FOLDERS = ("masks", "labels", "mask", "label", "labelstr", "segmentations", "annotations")

@@ -4,16 +4,16 @@ import json
 from collections.abc import Iterator
 from pathlib import Path
 
-from monai_surg.data.catalogue import BACKGROUND, IGNORE, Annotation, Catalogue, Record, classes_of
-from monai_surg.data.images import IMAGE_SUFFIXES, list_files
-from monai_surg.data.layouts.class_lists import meaning
-from monai_surg.data.layouts.pairing import Files, by_name, pair
-from monai_surg.data.layouts.reading import Reading, folders, patients_by_name
-from monai_surg.data.limits import require_few_classes
+from monai_surg.data.catalogue import BACKGROUND, Annotation, Catalogue, Record, classes_of
 from monai_surg.data.problems import collecting
+from monai_surg.data.reading.class_lists import meaning
+from monai_surg.data.reading.pairing import Files, by_name, pair
+from monai_surg.data.reading.source import Reading, folders, patients_by_name
 from monai_surg.data.shapes import DRAWN_BACKGROUND, is_outline
 from monai_surg.data.tables import read_document, well_formed
 from monai_surg.errors import UserError
+from monai_surg.media.images import IGNORE, IMAGE_SUFFIXES, list_files
+from monai_surg.media.limits import require_few_classes
 
 _MASKS = ("bitmap", "polygon", "alpha_mask", "any")
 

@@ -4,13 +4,13 @@ from contextlib import suppress
 from pathlib import Path
 
 from monai_surg.data.catalogue import Catalogue
-from monai_surg.data.images import IMAGE_SUFFIXES
-from monai_surg.data.layouts.listing import COLUMNS, read_rows
-from monai_surg.data.layouts.numbered import listed_classes
-from monai_surg.data.layouts.reading import Reading, entries
 from monai_surg.data.patients import split_named
+from monai_surg.data.reading.listing import COLUMNS, read_rows
+from monai_surg.data.reading.numbered import listed_classes
+from monai_surg.data.reading.source import Reading, entries
 from monai_surg.data.tables import NoHeaderError, Row, read_table
 from monai_surg.errors import UserError
+from monai_surg.media.images import IMAGE_SUFFIXES
 
 SUFFIXES = (".csv", ".tsv")
 

@@ -2,7 +2,7 @@ import numpy as np
 import pytest
 
 from monai_surg.data import read_catalogue, save_datalist
-from monai_surg.data.checks import examine
+from monai_surg.data.checks.findings import examine
 from monai_surg.data.frames import read_frames
 from monai_surg.data.masks import mask_digest, read_labels
 from monai_surg.data.splits import assign_splits

@@ -3,11 +3,12 @@ import json
 import numpy as np
 import pytest
 
-from monai_surg.data import limits, read_catalogue, read_frame, read_labels
-from monai_surg.data.checks import examine
+from monai_surg.data import read_catalogue, read_frame, read_labels
+from monai_surg.data.checks.findings import examine
 from monai_surg.data.masks import mask_digest
-from monai_surg.data.video_writer import write_video
 from monai_surg.errors import UserError
+from monai_surg.media import limits
+from monai_surg.media.video_writer import write_video
 from tests import exports
 from tests.exports import KEYS, H, W, labels_of, save, text, truth
 

@@ -4,9 +4,9 @@ import numpy as np
 import pytest
 
 from monai_surg.data import read_catalogue, read_frame
-from monai_surg.data.layouts import inspect_catalogue
-from monai_surg.data.video_writer import write_video
+from monai_surg.data.loading import inspect_catalogue
 from monai_surg.errors import UserError
+from monai_surg.media.video_writer import write_video
 from tests import exports
 from tests.exports import KEYS, labels_of, save, text, truth
 

@@ -1,0 +1,1 @@
+"""Finding problems and leaks in a data set before any time is spent on it."""

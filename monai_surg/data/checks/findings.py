@@ -1,0 +1,108 @@
+"""The checks that run before any time is spent on training."""
+
+import logging
+from collections import Counter, defaultdict
+from collections.abc import Sequence
+from dataclasses import dataclass, field, replace
+from pathlib import Path
+
+from monai_surg.data.catalogue import BACKGROUND, Catalogue, Record
+from monai_surg.data.checks.leaks import HeldOutFrames, affordable, describe_leak
+from monai_surg.data.frames import is_video
+from monai_surg.data.identity import file_digest
+from monai_surg.data.masks import require_known_values, require_same_shape
+from monai_surg.data.problems import collecting, refuse
+from monai_surg.data.survey import FrameFacts, survey_frames, survey_masks
+from monai_surg.errors import UserError
+
+logger = logging.getLogger(__name__)
+
+
+@dataclass
+class Findings:
+    """What a look at the files found.
+
+    Attributes:
+        pixels: for each labelled record's name, the pixel count of each class that it shows.
+        sizes: the number of frames that were read of each (H, W).
+        blank: how many of them are black or of one colour.
+    """
+
+    pixels: dict[str, dict[str, int]] = field(default_factory=dict)
+    sizes: Counter[tuple[int, int]] = field(default_factory=Counter)
+    blank: int = 0
+    problems: list[str] = field(default_factory=list)
+
+
+def check_for_training(catalogue: Catalogue, unlabelled: Sequence[Record]) -> dict[str, dict[str, int]]:
+    """Refuse data with problems. Return, for each labelled record's name, the pixels of each class that it shows.
+
+    Of the frames without masks only a sample of the stills is read, so whatever uses one later passes it to
+    `HeldOutFrames.refuse_copy`.
+    """
+    for note in catalogue.notes:
+        logger.warning(note)
+    findings = examine(catalogue, unlabelled, everything=False)
+    refuse(findings.problems)
+    return findings.pixels
+
+
+def examine(catalogue: Catalogue, unlabelled: Sequence[Record] = (), *, everything: bool = True) -> Findings:
+    """Read the masks and frames of a catalogue that has its splits, and search the training frames for leaks."""
+    held_out = [record for record in catalogue.records if record.split in ("val", "test")]
+    learnt = [*(record for record in catalogue.records if record.split not in ("val", "test")), *unlabelled]
+    index = HeldOutFrames(held_out, everything=everything)
+    read = learnt if everything else affordable(learnt)
+    facts = survey_frames(read)
+
+    findings = Findings()
+    shapes = {}
+    for record, fact in zip([*index.records, *read], [*index.facts, *facts], strict=True):
+        if isinstance(fact, UserError):
+            findings.problems.append(str(fact))
+            continue
+        findings.sizes[fact.shape] += 1
+        findings.blank += not len(fact.signatures)
+        if record.mask:
+            shapes[record.name] = fact.shape
+    _examine_masks(catalogue, shapes, findings)
+
+    copies = [
+        (record, original)
+        for record, fact in zip(read, facts, strict=True)
+        if isinstance(fact, FrameFacts) and (original := index.find(fact.signatures))
+    ]
+    leaks = defaultdict(list)
+    for copy, original in copies or _same_videos(learnt, held_out):
+        leaks[copy.patient, original.patient].append((copy, original))
+    findings.problems += [describe_leak(*pairs[0], len(pairs) - 1) for pairs in leaks.values()]
+    findings.problems = list(dict.fromkeys(findings.problems))
+    return findings
+
+
+def _examine_masks(catalogue: Catalogue, shapes: dict[str, tuple[int, int]], findings: Findings) -> None:
+    labelled = [(record.name, record.mask) for record in catalogue.records if record.mask]
+    for (name, mask), fact in zip(labelled, survey_masks([mask for _, mask in labelled]), strict=True):
+        if isinstance(fact, UserError):
+            findings.problems.append(str(fact))
+            continue
+        pixels = findings.pixels[name] = {}
+        for value, count in fact.counts.items():
+            if (shown := mask.values.get(value)) and shown != BACKGROUND:
+                pixels[shown] = pixels.get(shown, 0) + count
+        with collecting(findings.problems):
+            require_same_shape(mask, fact.shape, shapes.get(name, fact.shape))
+        with collecting(findings.problems):
+            require_known_values(mask, fact.counts)
+
+
+def _same_videos(learnt: Sequence[Record], held_out: Sequence[Record]) -> list[tuple[Record, Record]]:
+    """Pair up videos with the same bytes, which needs no decoding."""
+
+    def videos(records: Sequence[Record]) -> dict[Path, Record]:
+        firsts = {record.image: record for record in reversed(records)}
+        return {path: record for path, record in firsts.items() if is_video(path) and path.is_file()}
+
+    originals = {file_digest(path): record for path, record in videos(held_out).items()}
+    pairs = ((record, originals.get(file_digest(path))) for path, record in videos(learnt).items() if originals)
+    return [(record, replace(original, frame=record.frame)) for record, original in pairs if original]

@@ -1,0 +1,150 @@
+"""Recognising a data set's layout and reading it into a catalogue."""
+
+from collections.abc import Sequence
+from dataclasses import replace
+from pathlib import Path
+from types import ModuleType
+from typing import Any
+
+from monai_surg.data.catalogue import Catalogue, Record, split_names
+from monai_surg.data.datalist import RESTORED
+from monai_surg.data.layouts import (
+    cholecseg8k,
+    coco,
+    cvat,
+    decathlon,
+    dresden,
+    endoscapes,
+    monai_label,
+    plain,
+    supervisely,
+    table,
+)
+from monai_surg.data.options import ReadOptions, how_to_set
+from monai_surg.data.problems import refuse
+from monai_surg.data.reading.combining import combine
+from monai_surg.data.reading.empty import settle_empty_masks
+from monai_surg.data.reading.people import apply_split_file, find_patients
+from monai_surg.data.reading.source import Reading, entries, folders, named
+from monai_surg.data.splits import split_conflicts
+from monai_surg.data.tables import well_formed
+from monai_surg.data.unlabelled import FRAME_SUFFIXES
+from monai_surg.errors import UserError, suggest
+from monai_surg.media.images import list_files
+
+# In the order in which they are tried: published sets hold lists and folders that would pass for the later ones.
+_LAYOUTS = {
+    "endoscapes": endoscapes,
+    "cholecseg8k": cholecseg8k,
+    "cvat": cvat,
+    "supervisely": supervisely,
+    "monai_label": monai_label,
+    "dresden": dresden,
+    "coco": coco,
+    "datalist": decathlon,
+    "csv": table,
+    "plain": plain,
+}
+_FROM_A_FILE = (coco, decathlon, table)
+
+Data = str | Path | Sequence[str | Path]
+
+
+def read_catalogue(data: Data, *, classes: str | Sequence[str] | None = None, **options: Any) -> Catalogue:
+    """Read one or more data sets, each a folder or a list in any known layout.
+
+    Args:
+        classes: the classes that will be asked for. One name names masks that have one class and no list of classes.
+        options: the fields of `ReadOptions`, which settle what the files leave open.
+    """
+    catalogue, problems = inspect_catalogue(data, classes=classes, **options)
+    refuse(problems)
+    return catalogue
+
+
+def inspect_catalogue(
+    data: Data, *, classes: str | Sequence[str] | None = None, **options: Any
+) -> tuple[Catalogue, list[str]]:
+    """Like `read_catalogue`, but return what can be read, and the problems with the rest."""
+    reading = Reading(ReadOptions.parse(options), tuple(split_names(classes or ())))
+    roots = [Path(root).expanduser() for root in ([data] if isinstance(data, str | Path) else data)]
+    if not roots:
+        raise UserError("No data was given. Give a folder of frames and masks.")
+    if len({root.resolve() for root in roots}) < len(roots):
+        raise UserError(f"The same data is given twice in {', '.join(map(str, roots))}. Give each data set once.")
+    catalogue = combine([(root, _read(root, reading, alone=len(roots) == 1)) for root in roots], reading)
+    reading.problems += split_conflicts(record for record in catalogue.records if record.patient)
+    return replace(catalogue, notes=tuple(dict.fromkeys(reading.notes))), list(dict.fromkeys(reading.problems))
+
+
+def _read(root: Path, reading: Reading, *, alone: bool) -> Catalogue:
+    root, name = _recognise(root, reading)
+    layout, problems_before = _LAYOUTS[name], len(reading.problems)
+    with well_formed(root, f"in the {name} layout"):
+        catalogue = layout.read(root, reading)
+    if not any(record.mask for record in catalogue.records) and len(reading.problems) == problems_before:
+        raise _no_masks(root)
+    home = root if root.is_dir() else root.parent
+    records = _distinct(catalogue.records, root, reading)
+    records = find_patients(records, home, reading, use_tables=layout not in (table, decathlon), alone=alone)
+    if reading.options.split == "new":
+        records = [replace(record, split=None) for record in records]
+    elif catalogue.layout != RESTORED:
+        records = apply_split_file(records, home, reading, typed=layout is not monai_label)
+    if catalogue.layout != RESTORED or reading.options.empty_masks:
+        records = settle_empty_masks(records, root, reading)
+    return replace(catalogue, records=tuple(records))
+
+
+def _recognise(root: Path, reading: Reading) -> tuple[Path, str]:
+    """Return the data set's top folder, which an archive may have put one folder down, and its layout."""
+    if not root.exists():
+        raise UserError(f"{root} does not exist. Give the folder that holds the frames and masks, or a list of them.")
+    forced = reading.options.layout
+    if forced and forced not in _LAYOUTS:
+        raise UserError(f"There is no layout '{forced}'.{suggest(forced, _LAYOUTS)} Use one of: {', '.join(_LAYOUTS)}.")
+    below = folders(root)
+    inner = below[0] if len(below) == 1 == len(entries(root)) else None
+    for name, layout in _LAYOUTS.items():
+        if forced in (None, name) and (root.is_dir() or layout in _FROM_A_FILE):
+            if inner and _is_whole(inner, layout):
+                return inner, name
+            if layout.recognises(root):
+                if not forced and layout is coco and root.is_dir() and plain.has_mask_files(root):
+                    raise UserError(
+                        f"{root} has both a COCO file and a folder of masks. "
+                        f"Set {how_to_set('layout', 'coco')} or {how_to_set('layout', 'plain')}."
+                    )
+                return root, name
+    if forced:
+        raise UserError(f"{root} is not in the {forced} layout. Leave that option out to have the layout recognised.")
+    if list_files(root, FRAME_SUFFIXES):
+        raise _no_masks(root)
+    raise UserError(
+        f"{root} is in no known layout. Give a folder with images/<patient>/ and masks/<patient>/, an unzipped export "
+        "of CVAT, COCO or Supervisely, a CSV or a MONAI datalist."
+    )
+
+
+def _is_whole(inner: Path, layout: ModuleType) -> bool:
+    """Whether a lone sub-folder is the data set itself, and not its one patient, task or organ."""
+    if layout is plain:
+        by_patient = any(map(folders, named(inner, *plain.IMAGE_FOLDERS)))
+        return (by_patient or bool(named(inner, "classes.json", "split.json"))) and plain.recognises(inner)
+    return layout.recognises(inner) and (layout is coco or not layout.recognises(inner.parent))
+
+
+def _no_masks(root: Path) -> UserError:
+    return UserError(
+        f"{root} has no masks. Outline a few frames of at least two patients (`monai-surg label` helps), and put them "
+        "in masks/<patient>/ beside images/<patient>/. Video without masks is given as the unlabelled data."
+    )
+
+
+def _distinct(records: Sequence[Record], root: Path, reading: Reading) -> list[Record]:
+    first: dict[str, Record] = {}
+    for record in records:
+        if (other := first.setdefault(record.name, record)) != record:
+            splits = f", in '{other.split}' and '{record.split}'" if other.split != record.split else ""
+            reading.problems.append(f"{root} lists {record.where} twice{splits}, and the entries differ. Keep one.")
+    return list(first.values())

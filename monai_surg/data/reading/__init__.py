@@ -1,0 +1,1 @@
+"""What the layouts' readers share: pairing files, naming classes and finding patients."""

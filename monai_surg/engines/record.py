@@ -1,0 +1,54 @@
+"""What a run records of itself. None of it names a file or a patient."""
+
+from collections.abc import Sequence
+from typing import Any
+
+from monai_surg.data.pseudonyms import pseudonyms
+from monai_surg.data.selection import Selection
+from monai_surg.inference.evaluation.scores import Scores
+
+
+def data_facts(data: Selection) -> dict[str, Any]:
+    """The parameters that describe a run's data."""
+    return {
+        "data.classes": ",".join(data.classes),
+        "data.fingerprint": data.fingerprint,
+        "data.labelled_frames": len(data.labelled),
+        "data.unlabelled_frames": len(data.unlabelled),
+        "data.validation_frames": len(data.validation),
+    }
+
+
+def result_facts(
+    data: Selection, scores: Scores, *, inherited: Sequence[str], steps: int, selected_on_validation: bool
+) -> dict[str, Any]:
+    """The patients, the scores and the model card's summary of them.
+
+    Args:
+        inherited: the pseudonyms of patients that the model knows through an earlier run.
+    """
+    roles = {"train": (*data.labelled, *data.unlabelled), "val": data.validation, "test": data.test}
+    patients = {role: sorted(pseudonyms(r.patient for r in records).values()) for role, records in roles.items()}
+    patients["train"] = sorted({*patients["train"], *inherited})
+    dice = ", ".join(f"{name} {value:.3f}" for name, value in mean_dice(scores).items())
+    count = len(patients["val"])
+    cohort = f"as the mean over {count} validation patients" if count > 1 else "on one validation patient"
+    caveat = ", who also chose the checkpoint, which flatters it" if selected_on_validation else ""
+    return {
+        "steps": steps,
+        "fingerprint": data.fingerprint,
+        "patients": patients,
+        "selected_on_validation": selected_on_validation,
+        "summary": {
+            "trained": f"{steps} steps on {len(data.labelled)} labelled frames",
+            "Dice": f"{dice}, {cohort}{caveat}",
+        },
+        "scores": scores.flat(),
+        "patient_scores": scores.shareable(),
+    }
+
+
+def mean_dice(scores: Scores) -> dict[str, float]:
+    """The mean Dice over patients, for each class where it is defined."""
+    classes = scores.summary()["classes"]
+    return {name: each["dice"]["mean"] for name, each in classes.items() if each and each["dice"]["mean"] is not None}

@@ -1,0 +1,1 @@
+"""Settings, presets, and what ties a bundle's config to a run."""

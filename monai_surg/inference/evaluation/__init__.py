@@ -1,0 +1,1 @@
+"""Scores by frame, by patient and overall."""

@@ -1,0 +1,131 @@
+"""Which patients a run has seen, and so which it can honestly be scored on."""
+
+from collections import defaultdict
+from collections.abc import Iterator, Mapping, Sequence
+from dataclasses import dataclass
+from pathlib import Path
+
+from monai_surg.data.catalogue import Catalogue, Record
+from monai_surg.data.frames import read_frame
+from monai_surg.data.identity import file_digest
+from monai_surg.data.patients import Roster
+from monai_surg.data.pseudonyms import pseudonyms
+from monai_surg.data.splits import assign_splits
+from monai_surg.errors import UserError, suggest
+from monai_surg.files import read_json
+from monai_surg.inference.runs.run import Run
+from monai_surg.media.framing import lit_box
+
+_ROLES = ("test", "val", "train")  # from the least seen to the most
+_SECTIONS = {"test": "test", "validation": "val", "training": "train", "unlabelled": "train"}
+_WORDS = {"test": "test", "val": "validation", "train": "training", "unseen": "unseen", "all": "annotated"}
+
+
+@dataclass(frozen=True)
+class Cohort:
+    """The frames to score, how they were chosen, and why the scores may be too good. No sentence names a patient."""
+
+    records: tuple[Record, ...]
+    split: str
+    notes: tuple[str, ...]
+    caveats: tuple[str, ...]
+
+
+def read_run_datalist(run: Run) -> dict[str, list[dict[str, str]]]:
+    """The sections of the run's private datalist. They are empty for a run that was shared without it."""
+    path = run.folder / "private" / "datalist.json"
+    datalist = read_json(path) if path.is_file() else {}
+    return {section: datalist.get(section, []) for section in _SECTIONS}
+
+
+def roles_in(run: Run, records: Sequence[Record]) -> dict[str, str]:
+    """Return "train", "val" or "test" for each patient of `records` whom the run knows, by name or by a file."""
+    roles: dict[str, set[str]] = defaultdict(set)
+    stand_ins = pseudonyms(record.patient for record in records)
+    for role in _ROLES:
+        recorded = set(run.training.get("patients", {}).get(role, ()))
+        for patient in (patient for patient, stand_in in stand_ins.items() if stand_in in recorded):
+            roles[patient].add(role)
+
+    by_size: dict[int, list[tuple[Path, str]]] = defaultdict(list)
+    datalist, roster = read_run_datalist(run), Roster(stand_ins)
+    for item in (item for item in datalist["unlabelled"] if item["name"].startswith("unlabelled/")):
+        for patient in roster.named_in(item["name"], item["patient"]):
+            roles[patient].add("train")
+    for section, items in datalist.items():
+        for patient in stand_ins.keys() & {item["patient"] for item in items}:
+            roles[patient].add(_SECTIONS[section])
+        for path in filter(Path.is_file, {Path(item["image"]) for item in items}):
+            by_size[path.stat().st_size].append((path, _SECTIONS[section]))
+    for record in {record.image: record for record in records}.values():
+        for path, role in by_size.get(record.image.stat().st_size, ()):
+            if role not in roles.get(record.patient, ()) and _is_copy(record, path):
+                roles[record.patient].add(role)
+    return {patient: max(known, key=_ROLES.index) for patient, known in roles.items()}
+
+
+def choose_cohort(catalogue: Catalogue, run: Run | None, split: str | None = None) -> Cohort:
+    """Choose the annotated frames to score.
+
+    By default they are the run's own test patients, or failing that its validation patients. On data that is new
+    to the run they follow the data's own split, and are everyone where it has none. `split` is "test", "val",
+    "train", "all", or "unseen" for all that the run did not train on.
+    """
+    if split is not None and split not in _WORDS:
+        raise UserError(f"There is no split '{split}'.{suggest(split, _WORDS)} Use one of: {', '.join(_WORDS)}.")
+    records = [record for record in catalogue.records if record.mask]
+    roles = roles_in(run, records) if run else {}
+    own = {record.patient: record.split for record in records}
+    if split in _ROLES and not roles and not any(own.values()):
+        own = {record.patient: record.split for record in assign_splits(catalogue).records if record.mask}
+    splits = {**own, **roles}
+    if split is None:
+        held_out = set(roles.values()) - {"train"} or set(filter(None, splits.values()))
+        split = "test" if "test" in held_out else "val" if "val" in held_out else "unseen"
+    if split in ("all", "unseen"):
+        patients = {patient for patient in splits if split == "all" or roles.get(patient) != "train"}
+    else:
+        patients = {patient for patient in splits if splits[patient] == split}
+    if not patients:
+        raise UserError(_nobody(run, split, splits, roles))
+    chosen = tuple(record for record in records if record.patient in patients)
+    return Cohort(chosen, split, tuple(_notes(patients, split, splits, roles)), tuple(_caveats(run, patients, roles)))
+
+
+def _is_copy(record: Record, path: Path) -> bool:
+    if file_digest(path) != file_digest(record.image):
+        return False
+    return record.frame is not None or lit_box(read_frame(record)) is not None  # all black frames are alike
+
+
+def _nobody(run: Run | None, split: str, splits: Mapping[str, str | None], roles: Mapping[str, str]) -> str:
+    if not splits:
+        return "The data has no masks to score against. Outline some frames first."
+    if run and all(roles.get(patient) == "train" for patient in splits):
+        return (
+            f"{run.folder} trained on every patient of this data, or on patients of the same names. "
+            "Give other patients, or pass --split all to score these anyway."
+        )
+    return f"The data has no {_WORDS[split]} patients. Leave out --split, or pass --split unseen."
+
+
+def _notes(patients: set[str], split: str, splits: Mapping[str, str | None], roles: Mapping[str, str]) -> Iterator[str]:
+    yield f"Scored on the {_WORDS[split]} patients: {len(patients)} of {len(splits)}."
+    if trained := sum(role == "train" for patient, role in roles.items() if patient not in patients):
+        yield f"Left out: {trained} that the run trained on."
+    if roles and (new := len(splits.keys() - roles.keys() - patients)):
+        yield f"The run has never seen {new} more: --split unseen includes them."
+    if any(roles.get(patient) == "val" for patient in patients) and "test" not in splits.values():
+        yield "There is no test set: settings that are tuned on these patients make their scores optimistic."
+
+
+def _caveats(run: Run | None, patients: set[str], roles: Mapping[str, str]) -> Iterator[str]:
+    seen = [roles.get(patient) for patient in patients]
+    if run is None:
+        yield "Whether the tool that made the masks was trained on these patients is not known."
+    elif not roles and not any(read_run_datalist(run).values()):
+        yield "The run has no private/ folder: if it was trained elsewhere, its patients cannot be recognised."
+    if "train" in seen:
+        yield f"NOT HELD OUT: the run trained on {seen.count('train')} of the scored patients, which flatters it."
+    if run and "val" in seen and run.training.get("selected_on_validation"):
+        yield f"The checkpoint was chosen on {seen.count('val')} of the scored patients, which flatters it."

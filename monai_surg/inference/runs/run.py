@@ -1,0 +1,102 @@
+"""Opening a trained run. Runs get shared, so nothing in one is executed."""
+
+from dataclasses import dataclass
+from pathlib import Path
+from typing import TYPE_CHECKING, Any
+
+from monai_surg.errors import UserError
+from monai_surg.files import read_json
+from monai_surg.inference.spec import ModelSpec
+
+if TYPE_CHECKING:
+    from torch import nn
+
+    from monai_surg.inference.predictor import Predictor
+
+FORMAT_VERSION = 1
+_METADATA = Path("configs", "metadata.json")
+_MOST_WORKERS = 8  # each holds frames and activations of its own
+
+
+@dataclass(frozen=True)
+class Run:
+    """A trained bundle on disk.
+
+    Attributes:
+        training: what the run recorded of its training: settings, scores, and patients under their pseudonyms.
+    """
+
+    folder: Path
+    spec: ModelSpec
+    training: dict[str, Any]
+
+    @property
+    def network_config(self) -> dict[str, Any]:
+        path = self.folder / "configs" / "inference.json"
+        match read_json(path):
+            case {"network_def": {"_target_": str()} as config}:
+                return config
+        raise UserError(f"{path} has no network_def with a _target_. Copy the run again.")
+
+    @property
+    def weights(self) -> Path:
+        return self.folder / "models" / "model.pt"
+
+    def network(self, *, device: str = "cpu", trust: bool = False) -> "nn.Module":
+        """Build the network, with its weights, in evaluation mode. `trust` allows a class of the user's own."""
+        import torch
+
+        from monai_surg.inference.runs.network_config import build_network
+        from monai_surg.networks.device import choose_device
+
+        network = build_network(self.network_config, self.folder, trust=trust)
+        try:
+            network.load_state_dict(torch.load(self.weights, map_location="cpu", weights_only=True))
+        except Exception as error:  # a damaged pickle can raise almost anything
+            raise UserError(
+                f"{self.weights} does not hold the weights of this run's network. Copy the run again."
+            ) from error
+        return network.to(choose_device(device), memory_format=torch.channels_last).eval()  # type: ignore[call-overload]
+
+
+def is_finished(folder: Path) -> bool:
+    """Whether `folder` holds a finished run or an export. Its metadata is the last file to be written."""
+    return (folder / _METADATA).is_file()
+
+
+def open_run(folder: str | Path) -> Run:
+    """Read a run's description, without loading its network."""
+    folder = Path(folder)
+    path = folder / _METADATA
+    metadata = read_json(path) if is_finished(folder) else None
+    if not isinstance(metadata, dict) or "monai_surg" not in metadata:
+        raise UserError(f"{folder} is not a finished run. Give the output folder of a training that has ended.")
+    try:
+        described = metadata["monai_surg"]
+        if described["format_version"] > FORMAT_VERSION:
+            raise UserError(f"{folder} was written by a newer monai-surg. Upgrade to open it.")
+        return Run(folder, ModelSpec.from_json(described["model"]), described["training"])
+    except (KeyError, TypeError, AttributeError) as error:
+        raise UserError(f"{path} does not describe a model ({error!r}). Copy the run again.") from error
+
+
+def load_predictor(
+    folder: str | Path, *, device: str = "auto", trust: bool = False, runtime: str = "auto", throughput: bool = False
+) -> "Predictor":
+    """Return the predictor of a trained run or an export. A frame's mask does not depend on its batch.
+
+    Args:
+        runtime: auto, openvino, onnxruntime or torch. auto takes the first that agrees with the eager network.
+        throughput: give each core a frame of its own, which suits a file, in place of answering one frame soonest.
+    """
+    run = open_run(folder)
+
+    import torch
+
+    from monai_surg.inference.predictor import Predictor
+    from monai_surg.inference.runtime_choice import choose_runtime
+
+    cores = torch.get_num_threads()
+    workers = min(cores, _MOST_WORKERS) if throughput else 1
+    chosen = choose_runtime(run, runtime, device=device, trust=trust, threads=cores // workers)
+    return Predictor(chosen, run.spec, workers=1 if chosen.name == "torch" else workers)

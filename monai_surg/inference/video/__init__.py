@@ -1,0 +1,1 @@
+"""Predicting video files and live feeds."""

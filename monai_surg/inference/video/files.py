@@ -1,0 +1,121 @@
+"""From a video to its overlay, its table of areas and its masks, in one pass and in constant memory."""
+
+import csv
+import logging
+import math
+from collections.abc import Iterator
+from contextlib import ExitStack, closing
+from dataclasses import dataclass
+from pathlib import Path
+from typing import NamedTuple
+
+import cv2
+import numpy as np
+
+from monai_surg.errors import UserError
+from monai_surg.inference.overlay import draw_overlay, save_maps
+from monai_surg.inference.predictor import Prediction, Predictor
+from monai_surg.inference.settings import PredictSettings
+from monai_surg.inference.video.live import LivePredictor
+from monai_surg.media.framing import Framed
+from monai_surg.media.video import decode_video
+from monai_surg.media.video_index import index_video
+from monai_surg.media.video_writer import VideoWriter
+from monai_surg.progress import track
+from monai_surg.threads import in_threads
+
+logger = logging.getLogger(__name__)
+
+
+class VideoCounts(NamedTuple):
+    """How many frames were predicted, and how many more were damaged or missing."""
+
+    done: int
+    lost: int
+
+
+@dataclass
+class _Item:
+    """A frame on its way through the stages."""
+
+    index: int
+    frame: np.ndarray
+    framed: Framed
+    prediction: Prediction
+
+
+def predict_video(predictor: Predictor, path: Path, out: Path, settings: PredictSettings) -> VideoCounts:
+    """Write `overlay.mp4`, `frames.csv` and any maps in `out`. Decoding, network, drawing and encoding overlap."""
+    video = index_video(path)
+    first, stop = np.searchsorted(video.times, (settings.start - 1e-6, settings.end - 1e-6)).tolist()
+    indices = range(first, stop, settings.stride)
+    if not indices:
+        raise UserError(
+            f"{path} lasts {video.times[-1] + video.step:.2f} s and has no frame in the range asked for. "
+            "Change --start or --end."
+        )
+    allowed = _allowed(path, video.times, settings)
+    live = LivePredictor(predictor, smooth=settings.smooth)
+
+    def run_network(decoded: tuple[int, np.ndarray]) -> _Item:
+        framed = predictor.prepare(decoded[1])
+        return _Item(*decoded, framed, predictor.run([framed])[0])
+
+    def steady(item: _Item) -> _Item:
+        item.prediction = live.steady(item.framed, item.prediction)
+        return item
+
+    def render(item: _Item) -> tuple[float, np.ndarray, list[object]]:
+        prediction, seconds = item.prediction, video.times[item.index]
+        drawn = prediction.box is not None and bool(allowed[item.index])
+        save_maps(prediction, out, f"{item.index:06d}", mask=settings.masks, heatmaps=settings.heatmaps)
+        shown = prediction if drawn and settings.overlay else None
+        picture = draw_overlay(item.frame, shown, settings.style, legend=settings.legend)
+        return seconds, picture, [item.index, f"{seconds:.4f}", int(drawn), *_measures(prediction)]
+
+    out.mkdir(parents=True, exist_ok=True)
+    with ExitStack() as stack:
+        table = csv.writer(stack.enter_context((out / "frames.csv").open("w", 1, encoding="utf-8", newline="")))
+        measures = (f"{measure}_{name}" for name in predictor.spec.classes for measure in ("area", "confidence"))
+        table.writerow(["frame", "time", "drawn", *measures])
+        rate = 1 / (video.step * settings.stride)
+        writer = stack.enter_context(VideoWriter(out / "overlay.mp4", rate)) if settings.overlay else None
+
+        def write(rendered: tuple[float, np.ndarray, list[object]]) -> None:
+            seconds, picture, row = rendered
+            if writer:
+                writer.write(picture, seconds - video.times[first])
+            table.writerow(row)
+
+        frames = ((index, frame) for index, frame in decode_video(path, indices) if frame is not None)
+        steadied = in_threads(steady, in_threads(run_network, frames, predictor.workers), 1)
+        rendered = in_threads(render, steadied, min(predictor.workers, 4))
+        written = stack.enter_context(closing(in_threads(write, rendered, 1)))  # stopped before the files close
+        done = sum(1 for _ in track(written, path.name, len(indices)))
+    missing = math.ceil(video.missing / settings.stride) if stop == len(video.times) else 0
+    return VideoCounts(done, len(indices) - done + missing)
+
+
+def _allowed(path: Path, times: np.ndarray, settings: PredictSettings) -> np.ndarray:
+    """Whether each frame may be drawn on."""
+    allowed = np.ones(len(times), bool)
+    if settings.intervals:
+        allowed &= settings.intervals.covers(path, times)
+        if not allowed.any():
+            logger.warning(f"No interval falls in {path}, so nothing is drawn on it.")
+    if settings.exclude:
+        allowed &= ~settings.exclude.covers(path, times)
+    return allowed
+
+
+def _measures(prediction: Prediction) -> Iterator[str]:
+    """Yield each class's share of the frame, and its mean probability there, which is blank where it is absent."""
+    labels, scores = prediction.labels, prediction.scores
+    lit = prediction.box.crop(labels) if prediction.box else labels
+    small = cv2.resize(lit, scores.shape[:0:-1], interpolation=cv2.INTER_NEAREST_EXACT)
+    for value in range(1, len(scores)):
+        area = np.count_nonzero(labels == value)
+        yield f"{area / labels.size:.6f}"
+        yield (
+            f"{cv2.mean(scores[value], (small == value).view(np.uint8))[0] or scores[value].max():.4f}" if area else ""
+        )

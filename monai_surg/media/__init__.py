@@ -1,0 +1,1 @@
+"""From bytes to frames and back: images, stacks, DICOM, video and the field of view."""

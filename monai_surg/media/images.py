@@ -1,0 +1,168 @@
+"""Reading and writing still images. Frames are (3, H, W) RGB uint8, as views of (H, W, 3) memory."""
+
+import os
+from collections.abc import Iterator
+from contextlib import contextmanager
+from pathlib import Path, PurePath
+
+import cv2
+import numpy as np
+from PIL import ExifTags, Image, ImageOps
+
+from monai_surg.errors import UserError
+from monai_surg.media.index_png import read_index_png
+from monai_surg.media.limits import require_frame_size
+from monai_surg.media.medical import MEDICAL_SUFFIXES, read_header, read_stack
+
+IMAGE_SUFFIXES = frozenset({".png", ".jpg", ".jpeg", ".bmp", ".tif", ".tiff", ".webp"}) | MEDICAL_SUFFIXES
+IGNORE = 255
+"""In a label map, 0 is the background, i + 1 is the i-th class asked for, and this value is not annotated."""
+COLOUR = 1 << 24
+"""A mask's colour is the pixel value `COLOUR + 0xRRGGBB`, so that it is never mistaken for a number."""
+
+
+def suffix_of(path: PurePath) -> str:
+    """The suffix in lower case, with `.nii.gz` as one."""
+    name = path.name.lower()
+    return ".nii.gz" if name.endswith(".nii.gz") else name[name.rfind(".") :] if "." in name else ""
+
+
+def name_below(path: Path, folder: Path) -> str:
+    """A file's path from a folder that holds it, without its suffix."""
+    name = "/".join(path.parts[len(folder.parts) :])
+    return name[: len(name) - len(suffix_of(path))]
+
+
+def is_hidden(name: str) -> bool:
+    """Whether an operating system or a file server made this file or folder for itself."""
+    return name.startswith(".") or name in ("__MACOSX", "@eaDir", "$RECYCLE.BIN")
+
+
+def list_files(folder: Path, suffixes: frozenset[str]) -> list[Path]:
+    """Return the files below `folder` that have one of `suffixes`, sorted, without hidden files. Links are followed."""
+    return list(_walk(folder, suffixes, frozenset())) if folder.is_dir() else []
+
+
+def _walk(folder: Path, suffixes: frozenset[str], above: frozenset[Path]) -> Iterator[Path]:
+    if (real := folder.resolve()) in above:
+        return
+    with os.scandir(folder) as entries:
+        found = sorted((entry.name, entry.is_dir()) for entry in entries if not is_hidden(entry.name))
+    for name, is_folder in found:
+        path = folder / name
+        if is_folder:
+            yield from _walk(path, suffixes, above | {real})
+        elif suffix_of(path) in suffixes:
+            yield path
+
+
+def read_image(path: Path, index: int | None = None, *, at_least: tuple[int, int] | None = None) -> np.ndarray:
+    """Return a frame as (3, H, W) RGB uint8, the way up that a viewer shows it.
+
+    Args:
+        index: the frame of a medical file that holds several.
+        at_least: an (H, W) that is enough. A JPEG is then decoded at a fraction of its size and of the cost.
+    """
+    if suffix_of(path) in MEDICAL_SUFFIXES:
+        return _as_frame(read_slice(path, index))
+    with _open(path) as image:
+        if _has_deep_colour(image):  # Pillow would keep the high bytes alone
+            deep = cv2.imdecode(np.fromfile(path, np.uint8), cv2.IMREAD_COLOR | cv2.IMREAD_ANYDEPTH)
+            if deep is None:
+                raise OSError("it is damaged or cut short")
+            return _as_frame(deep[..., ::-1])
+        if at_least:
+            image.draft("RGB", at_least[::-1])
+        ImageOps.exif_transpose(image, in_place=True)
+        if image.mode[0] in "IF":
+            return _as_frame(np.asarray(image)[..., None])
+        return np.array(image if image.mode == "RGB" else image.convert("RGB")).transpose(2, 0, 1)
+
+
+def image_shape(path: Path) -> tuple[int, int]:
+    """Return the (H, W) that `read_image` gives, from the header."""
+    if suffix_of(path) in MEDICAL_SUFFIXES:
+        return read_header(path).shape
+    with _open(path) as image:
+        # Asking a PNG for its EXIF would decode it, and Pillow states a TIFF's size already turned.
+        turned = "exif" in image.info and image.getexif().get(ExifTags.Base.Orientation) in (5, 6, 7, 8)
+        return image.size if turned else (image.height, image.width)
+
+
+def read_values(path: Path, index: int | None = None, *, colours: bool = False) -> np.ndarray:
+    """Return a mask's (H, W) pixel values as integers, from any format.
+
+    A palette gives its indices, and three equal channels give their grey. Other colours give `COLOUR + 0xRRGGBB`,
+    as every pixel does with `colours`.
+    """
+    if suffix_of(path) in MEDICAL_SUFFIXES:
+        return _as_values(path, read_slice(path, index), colours)
+    if not colours and path.is_file() and (values := read_index_png(path)) is not None:
+        return values
+    with _open(path) as image:
+        ImageOps.exif_transpose(image, in_place=True)
+        pixels = np.array(image.convert("RGB") if colours else image)
+        return _as_values(path, np.atleast_3d(pixels), colours)
+
+
+def read_slice(path: Path, index: int | None) -> np.ndarray:
+    """Return one (H, W, channels) frame of a medical file, as stored."""
+    frames = read_header(path).frames
+    if index is None and frames > 1:
+        raise UserError(f"{path} holds {frames} frames where one is expected. Save each in a file of its own.")
+    if (index or 0) >= frames:
+        raise UserError(f"{path} has frames 0 to {frames - 1}, and no frame {index}. Number masks from 0.")
+    return read_stack(path)[index or 0]
+
+
+def write_image(path: Path, pixels: np.ndarray) -> None:
+    """Write a (3, H, W) frame or an (H, W) map."""
+    path.parent.mkdir(parents=True, exist_ok=True)
+    Image.fromarray(pixels.transpose(1, 2, 0) if pixels.ndim == 3 else pixels).save(path, compress_level=1, quality=90)
+
+
+@contextmanager
+def _open(path: Path) -> Iterator[Image.Image]:
+    try:
+        # Given a path, Pillow maps an uncompressed TIFF into memory, and scrambles one that is stored on its side.
+        with path.open("rb") as file, Image.open(file) as image:
+            require_frame_size(path, image.height, image.width)
+            yield image
+    except (OSError, SyntaxError, ValueError, Image.DecompressionBombError) as error:
+        cause = getattr(error, "strerror", None) or str(error).partition(" <")[0]
+        raise UserError(f"{path} cannot be read as an image ({cause}). Replace it or remove it.") from error
+
+
+def _has_deep_colour(image: Image.Image) -> bool:
+    return image.mode in ("RGB", "RGBA") and any(";16" in str(tile.args) for tile in getattr(image, "tile", ()))
+
+
+def _as_frame(pixels: np.ndarray) -> np.ndarray:
+    """Scale (H, W, channels) by the fewest of 8, 10, 12 or 16 bits that hold it. Floats up to 1 are fractions."""
+    pixels = pixels[..., :3] if pixels.shape[2] >= 3 else pixels[..., [0, 0, 0]]
+    if pixels.dtype != np.uint8:
+        levels = np.nan_to_num(pixels.astype(np.float32), posinf=0, neginf=0)
+        levels -= min(levels.min(), 0)
+        peak = levels.max()
+        whites = (255, 1023, 4095, 65535) if np.array_equal(levels, np.rint(levels)) else (1, 255, 65535)
+        pixels = np.rint(levels * (255 / next((white for white in whites if peak <= white), peak)))
+    return np.array(pixels, np.uint8, order="C").transpose(2, 0, 1)
+
+
+def _as_values(path: Path, pixels: np.ndarray, colours: bool) -> np.ndarray:
+    if pixels.dtype != np.uint8:
+        if not (np.array_equal(pixels, np.rint(pixels)) and pixels.min() >= 0 and pixels.max() < COLOUR):
+            raise UserError(
+                f"{path} holds values from {pixels.min():g} to {pixels.max():g} that are not all whole numbers "
+                "from 0 up. Save it as a label map, and resize masks by nearest neighbour only."
+            )
+        pixels = pixels.astype(np.uint8 if pixels.max() < 256 else np.int32)
+    if pixels.shape[2] in (2, 4):
+        pixels, alpha = pixels[..., :-1], pixels[..., -1]
+        if alpha.min() < alpha.max() and (pixels == pixels[0, 0]).all():  # painted on a transparent layer
+            return np.array(alpha, order="C")
+    first = np.array(pixels[..., 0], order="C")
+    if not colours and all(np.array_equal(first, pixels[..., channel]) for channel in range(1, pixels.shape[2])):
+        return first
+    red, green, blue = (pixels[..., channel % pixels.shape[2]].astype(np.int32, order="C") for channel in range(3))
+    return COLOUR | red << 16 | green << 8 | blue
