@@ -1,7 +1,8 @@
 """The error that a user can put right, and how it is found inside MONAI's wrappers."""
 
 import difflib
-from collections.abc import Iterable
+from collections.abc import Iterable, Iterator, Sequence
+from contextlib import contextmanager
 
 INTERRUPTED = "Stopped. Run the same command with --resume to go on from the last saved step."
 
@@ -25,3 +26,24 @@ def explain(error: BaseException) -> str | None:
     if isinstance(error, MemoryError) or "out of memory" in str(error) or "can't allocate memory" in str(error):
         return "The device ran out of memory. Lower batch_size, or else height, and train into a new folder."
     return explain(error.__cause__) if error.__cause__ else None
+
+
+@contextmanager
+def collecting(problems: list[str]) -> Iterator[None]:
+    """Add a `UserError` to `problems` and carry on after the block."""
+    try:
+        yield
+    except UserError as error:
+        problems.append(str(error))
+
+
+def refuse(problems: Sequence[str]) -> None:
+    """Raise the first problem, if there is one, and count the others."""
+    if problems:
+        more = f" ({len(problems) - 1} more besides: `monai-surg check` lists every problem.)" if problems[1:] else ""
+        raise UserError(problems[0] + more)
+
+
+def some_of(names: Sequence[object], shown: int = 3) -> str:
+    """List the first few names for a message, and count the rest."""
+    return ", ".join(map(str, names[:shown])) + (f" and {len(names) - shown} more" if len(names) > shown else "")

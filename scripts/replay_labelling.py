@@ -18,7 +18,7 @@ from statistics import mean, stdev
 from monai_surg.data import read_catalogue
 from monai_surg.data.catalogue import Catalogue, Record
 from monai_surg.data.datalist import save_datalist
-from monai_surg.data.identity import digest
+from monai_surg.data.hashing import digest
 from monai_surg.data.splits import take_fraction
 from monai_surg.engines import train
 from monai_surg.inference import Run, load_predictor, open_run

@@ -43,7 +43,7 @@ def check(
 
 
 def _show(report: dict[str, Any]) -> None:
-    from monai_surg.data.problems import some_of
+    from monai_surg.errors import some_of
 
     console = Console(markup=False, highlight=False, emoji=False)
 

@@ -119,7 +119,7 @@ def label_next(
     if out:
         import pandas as pd
 
-        from monai_surg.data.spreadsheet import write_csv
+        from monai_surg.data.tables import write_csv
 
         for frame in frames:
             save_frame(frame.record, out)

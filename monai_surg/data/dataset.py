@@ -13,7 +13,7 @@ from monai_surg import distributed
 from monai_surg.data.cache import FrameCache
 from monai_surg.data.catalogue import Record
 from monai_surg.data.frames import read_frame, read_frames, readers_for
-from monai_surg.data.identity import digest, file_digest
+from monai_surg.data.hashing import digest, file_digest
 from monai_surg.data.masks import mask_digest, read_labels
 from monai_surg.data.splits import spread_runs
 from monai_surg.data.targets import Target

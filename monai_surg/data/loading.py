@@ -21,7 +21,6 @@ from monai_surg.data.layouts import (
     table,
 )
 from monai_surg.data.options import ReadOptions, how_to_set
-from monai_surg.data.problems import refuse
 from monai_surg.data.reading.combining import combine
 from monai_surg.data.reading.empty import settle_empty_masks
 from monai_surg.data.reading.people import apply_split_file, find_patients
@@ -29,7 +28,7 @@ from monai_surg.data.reading.source import Reading, entries, folders, named
 from monai_surg.data.splits import split_conflicts
 from monai_surg.data.tables import well_formed
 from monai_surg.data.unlabelled import FRAME_SUFFIXES
-from monai_surg.errors import UserError, suggest
+from monai_surg.errors import UserError, refuse, suggest
 from monai_surg.media.images import list_files
 
 # In the order in which they are tried: published sets hold lists and folders that would pass for the later ones.

@@ -1,9 +1,7 @@
 """From an annotation to a label map."""
 
-import hashlib
 import json
 from collections.abc import Callable, Iterable, Sequence
-from functools import lru_cache
 from pathlib import Path
 from typing import Any
 
@@ -12,9 +10,8 @@ import numpy as np
 
 from monai_surg.data import shapes
 from monai_surg.data.catalogue import Annotation
-from monai_surg.data.identity import digest
-from monai_surg.data.problems import some_of
-from monai_surg.errors import UserError
+from monai_surg.data.hashing import digest, file_sha256
+from monai_surg.errors import UserError, some_of
 from monai_surg.media.images import COLOUR, IGNORE, read_values
 
 _READERS: dict[str, Callable[[Path, Any], np.ndarray]] = {
@@ -28,7 +25,6 @@ _READERS: dict[str, Callable[[Path, Any], np.ndarray]] = {
 KINDS = tuple(_READERS)
 _UNKNOWN = 254
 _SHOWN = 8
-_HASHED_ONCE_FROM = 1 << 20
 
 
 def read_mask(mask: Annotation) -> np.ndarray:
@@ -113,19 +109,6 @@ def values_digest(mask: Annotation) -> str:
     if mask.kind == "coco":  # the outlines are in the annotation itself, and the file holds other frames too
         return digest(mask.kind, mask.detail)
     if mask.kind == "layers":
-        return digest(mask.kind, [(_content(mask.path.with_name(n)), value) for n, value in json.loads(mask.detail)])
-    return digest(mask.kind, mask.detail, _content(mask.path))
-
-
-def _content(path: Path) -> str:
-    """Hash every byte, since an edit to one slice of a large stack changes few."""
-    status = path.stat()
-    if status.st_size < _HASHED_ONCE_FROM:
-        return hashlib.sha256(path.read_bytes()).hexdigest()
-    return _large_content(path, status.st_ctime_ns)
-
-
-@lru_cache(maxsize=64)
-def _large_content(path: Path, _changed: int) -> str:
-    with path.open("rb") as file:
-        return hashlib.file_digest(file, "sha256").hexdigest()
+        layers = json.loads(mask.detail)
+        return digest(mask.kind, [(file_sha256(mask.path.with_name(name)), value) for name, value in layers])
+    return digest(mask.kind, mask.detail, file_sha256(mask.path))

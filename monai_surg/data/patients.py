@@ -1,9 +1,16 @@
-"""What the names of files and folders say about patients and splits."""
+"""Patients' names: finding them in paths, comparing them, and replacing them with pseudonyms."""
 
+import hmac
 import re
+import secrets
 import unicodedata
 from collections.abc import Iterable
 from functools import lru_cache
+from typing import Any
+
+from filelock import FileLock
+
+from monai_surg.files import read_json, state_folder, write_json
 
 _SPLITS = {
     **dict.fromkeys(("train", "training"), "train"),
@@ -72,3 +79,20 @@ class Roster:
 @lru_cache(maxsize=1024)
 def _words(name: str) -> tuple[str, ...]:
     return tuple(map(patient_key, re.findall(r"\d+|[^\W\d_]+", patient_key(name)))) or (name,)
+
+
+def pseudonyms(patients: Iterable[str]) -> dict[str, str]:
+    """Map each patient to a pseudonym that is stable for this user on this machine.
+
+    The key and the mapping stay in `pseudonyms.json` in the user's private state folder.
+    """
+    path = state_folder() / "pseudonyms.json"
+    with FileLock(path.with_suffix(".lock")):
+        new = {"format_version": 1, "key": secrets.token_hex(32), "names": {}}
+        book: Any = read_json(path) if path.exists() else new
+        key = bytes.fromhex(book["key"])
+        names = {name: "p-" + hmac.digest(key, ascii(name).encode(), "sha256").hex()[:10] for name in set(patients)}
+        if names.keys() - book["names"].keys():
+            book["names"].update(names)
+            write_json(path, book)
+    return dict(sorted(names.items()))

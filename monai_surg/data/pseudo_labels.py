@@ -8,7 +8,7 @@ import numpy as np
 from monai_surg.data.cache import ArrayStore
 from monai_surg.data.catalogue import Record
 from monai_surg.data.dataset import CachedFrames
-from monai_surg.data.identity import digest
+from monai_surg.data.hashing import digest
 from monai_surg.errors import UserError
 from monai_surg.media.framing import resize
 

@@ -13,7 +13,7 @@ from monai_surg.data.catalogue import Catalogue, Record
 from monai_surg.data.checks.findings import check_for_training
 from monai_surg.data.checks.leaks import HeldOutFrames
 from monai_surg.data.frames import is_video
-from monai_surg.data.identity import digest, file_digest
+from monai_surg.data.hashing import digest, file_digest
 from monai_surg.data.intervals import Intervals, read_intervals
 from monai_surg.data.loading import read_catalogue
 from monai_surg.data.masks import mask_digest

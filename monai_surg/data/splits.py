@@ -8,11 +8,10 @@ from itertools import zip_longest
 import numpy as np
 
 from monai_surg.data.catalogue import Catalogue, Record, split_names
-from monai_surg.data.identity import digest
+from monai_surg.data.hashing import digest
 from monai_surg.data.options import how_to_set
 from monai_surg.data.patients import patient_key
-from monai_surg.data.problems import refuse
-from monai_surg.errors import UserError, suggest
+from monai_surg.errors import UserError, refuse, suggest
 
 _PATIENTS_FOR_A_TEST_SET = 10
 _RUN_LENGTH = 32  # sampled frames that share one seek into a video

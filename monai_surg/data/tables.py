@@ -1,4 +1,4 @@
-"""Tables and JSON as people type them and spreadsheets save them."""
+"""Reading the tables and JSON that users write, and writing tables that a spreadsheet opens safely."""
 
 import csv
 import io
@@ -7,13 +7,18 @@ import re
 from collections.abc import Collection, Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from pathlib import Path
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 from monai_surg.errors import UserError
+from monai_surg.files import atomic
 from monai_surg.media.limits import require_small
+
+if TYPE_CHECKING:
+    import pandas as pd
 
 _SEPARATORS = ",;\t|"
 _HEADER_WITHIN = 30
+_FORMULA_STARTS = ("=", "+", "-", "@")
 
 
 class NoHeaderError(UserError):
@@ -119,3 +124,14 @@ def _row(
         if not row[column]:
             raise UserError(f"{where} has no {column}. Fill it in, or remove the row.")
     return row
+
+
+def write_csv(path: Path, table: "pd.DataFrame") -> None:
+    """Write a table atomically. Text that a spreadsheet would run as a formula gets a leading apostrophe."""
+    with atomic(path) as scratch:
+        safe = table.round(6).map(_as_text).rename(columns=_as_text)
+        safe.to_csv(scratch, index=False, quoting=csv.QUOTE_NONNUMERIC, encoding="utf-8")
+
+
+def _as_text(cell: object) -> object:
+    return f"'{cell}" if isinstance(cell, str) and cell.lstrip().startswith(_FORMULA_STARTS) else cell

@@ -8,7 +8,7 @@ import time
 import torch
 from torch import nn
 
-from monai_surg.data.identity import digest
+from monai_surg.data.hashing import digest
 from monai_surg.files import cache_folder, read_json, write_json
 
 _M_TRIM_THRESHOLD, _M_MMAP_MAX = -1, -4

@@ -3,7 +3,7 @@
 from collections.abc import Sequence
 from typing import Any
 
-from monai_surg.data.pseudonyms import pseudonyms
+from monai_surg.data.patients import pseudonyms
 from monai_surg.data.selection import Selection
 from monai_surg.inference.evaluation.scores import Scores
 

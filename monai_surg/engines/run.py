@@ -12,7 +12,7 @@ import torch
 from monai_surg import distributed
 from monai_surg.data.datalist import save_datalist
 from monai_surg.data.dataset import CachedFrames
-from monai_surg.data.identity import file_digest
+from monai_surg.data.hashing import sampled_digest
 from monai_surg.data.selection import Selection
 from monai_surg.engines.budget import Budget, StageClock
 from monai_surg.engines.checkpoints import Checkpoints
@@ -68,7 +68,7 @@ def run_training(
         frames = sum(count for _, count in last.batches.sources) // distributed.world_size()
         precision = faster_precision(last.network, tuple(window or dataset.size), frames)
     settings = config.settings() | data_facts(data) | {"size": list(dataset.size)}
-    settings["earlier_weights"] = [file_digest(open_run(folder).weights) for folder in learns_from if folder]
+    settings["earlier_weights"] = [sampled_digest(open_run(folder).weights) for folder in learns_from if folder]
     checkpoints = Checkpoints(output.private / "state.pt", stages, budget)
 
     if not output.finished:

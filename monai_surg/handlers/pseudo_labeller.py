@@ -14,7 +14,7 @@ from torch import nn
 from monai_surg import distributed
 from monai_surg.data.catalogue import Record
 from monai_surg.data.dataset import CachedFrames
-from monai_surg.data.identity import digest
+from monai_surg.data.hashing import digest
 from monai_surg.data.pseudo_labels import PseudoLabelledFrames
 from monai_surg.data.splits import spread_runs
 from monai_surg.handlers.tracking import Tracker

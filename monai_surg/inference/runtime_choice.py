@@ -1,6 +1,5 @@
 """Choosing how a run's network runs. The choice rests on what is installed and never on a timing, so masks repeat."""
 
-import hashlib
 import logging
 from contextlib import suppress
 from typing import TYPE_CHECKING
@@ -8,7 +7,7 @@ from typing import TYPE_CHECKING
 import torch
 
 from monai_surg import __version__
-from monai_surg.data.identity import digest
+from monai_surg.data.hashing import digest, file_digest
 from monai_surg.errors import UserError
 from monai_surg.files import atomic, cache_folder
 from monai_surg.inference.onnx_model import agrees, inner_graph, read_onnx, to_onnx
@@ -58,9 +57,7 @@ def _onnx_model(run: "Run", trust: bool) -> "ModelProto | None":
         return model
     if not is_safe(run.network_config):  # a user's own class can change while its run stays the same
         return None
-    with run.weights.open("rb") as file:
-        weights = hashlib.file_digest(file, "sha256").hexdigest()
-    key = digest(weights, run.network_config, run.spec.size, __version__, torch.__version__)
+    key = digest(file_digest(run.weights), run.network_config, run.spec.size, __version__, torch.__version__)
     path = cache_folder() / "models" / f"{key}.onnx"
     with suppress(OSError, UserError):
         if model := read_onnx(path):

@@ -11,7 +11,7 @@ import numpy as np
 
 from monai_surg.data.catalogue import Record
 from monai_surg.data.frames import read_frames
-from monai_surg.data.identity import digest
+from monai_surg.data.hashing import digest
 from monai_surg.errors import UserError
 from monai_surg.files import atomic, cache_folder
 from monai_surg.label.appearance import describe, lit_view

@@ -2,7 +2,7 @@
 
 from pathlib import Path
 
-from monai_surg.data.identity import digest, file_digest
+from monai_surg.data.hashing import digest, sampled_digest
 from monai_surg.errors import UserError
 from monai_surg.files import read_json, write_json
 from monai_surg.inference.runs.run import Run, open_run
@@ -45,4 +45,4 @@ class Models:
 
 def model_key(run: Run) -> str:
     """A key that changes with a run's weights and with how they are applied."""
-    return digest(file_digest(run.weights), run.spec)
+    return digest(sampled_digest(run.weights), run.spec)

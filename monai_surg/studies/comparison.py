@@ -9,7 +9,7 @@ from typing import Any
 
 import pandas as pd
 
-from monai_surg.data.spreadsheet import write_csv
+from monai_surg.data.tables import write_csv
 from monai_surg.errors import UserError
 from monai_surg.inference.evaluation.scored_classes import in_common
 from monai_surg.inference.evaluation.scores import FORMAT_VERSION, Scores, from_tags, require_metric

@@ -6,7 +6,7 @@ import numpy as np
 
 from monai_surg.data.catalogue import Record
 from monai_surg.data.frames import read_frame
-from monai_surg.data.pseudonyms import pseudonyms
+from monai_surg.data.patients import pseudonyms
 from monai_surg.inference.evaluation.scorer import Scorer
 from monai_surg.inference.evaluation.scores import Scores
 from monai_surg.media.drawing import draw_mask

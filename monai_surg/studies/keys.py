@@ -6,7 +6,7 @@ from typing import Any
 
 from monai_surg import __version__
 from monai_surg.data.catalogue import Catalogue
-from monai_surg.data.identity import digest, file_digest
+from monai_surg.data.hashing import digest, file_digest
 from monai_surg.data.masks import mask_digest
 from monai_surg.engines.workflow.bundles import bundle_configs
 from monai_surg.engines.workflow.settings import PATHS

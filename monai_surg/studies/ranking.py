@@ -9,7 +9,7 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
-from monai_surg.data.spreadsheet import write_csv
+from monai_surg.data.tables import write_csv
 from monai_surg.errors import UserError
 from monai_surg.files import read_json
 from monai_surg.studies.paired import paired_differences, report_differences

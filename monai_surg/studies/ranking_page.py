@@ -10,7 +10,7 @@ import numpy as np
 from monai_surg import inference
 from monai_surg.data.catalogue import Record
 from monai_surg.data.frames import read_frame
-from monai_surg.data.pseudonyms import pseudonyms
+from monai_surg.data.patients import pseudonyms
 from monai_surg.errors import UserError
 from monai_surg.files import require_vacant, write_json
 from monai_surg.inference.evaluation.cohort import roles_in

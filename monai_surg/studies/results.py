@@ -7,8 +7,8 @@ from typing import TYPE_CHECKING, Any
 
 import pandas as pd
 
-from monai_surg.data.pseudonyms import pseudonyms
-from monai_surg.data.spreadsheet import write_csv
+from monai_surg.data.patients import pseudonyms
+from monai_surg.data.tables import write_csv
 from monai_surg.errors import UserError
 from monai_surg.inference.evaluation.scored_classes import in_common
 from monai_surg.inference.evaluation.scores import METRICS, POOLED, Scores

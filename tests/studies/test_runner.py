@@ -9,7 +9,7 @@ from mlflow import MlflowClient
 from typer.testing import CliRunner
 
 from monai_surg.cli.main import app
-from monai_surg.data.pseudonyms import pseudonyms
+from monai_surg.data.patients import pseudonyms
 from monai_surg.errors import UserError
 from monai_surg.handlers.tracking import tracking_store
 from monai_surg.inference import open_run

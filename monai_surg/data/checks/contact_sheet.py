@@ -11,8 +11,8 @@ from PIL import Image, ImageDraw, ImageFont
 from monai_surg.data.catalogue import Catalogue, Record
 from monai_surg.data.frames import read_frame
 from monai_surg.data.masks import read_labels
-from monai_surg.data.problems import collecting
 from monai_surg.data.splits import by_patient, shuffled
+from monai_surg.errors import collecting
 from monai_surg.files import atomic
 from monai_surg.media.drawing import PALETTE, draw_mask
 

@@ -9,11 +9,10 @@ from pathlib import Path
 from monai_surg.data.catalogue import BACKGROUND, Catalogue, Record
 from monai_surg.data.checks.leaks import HeldOutFrames, affordable, describe_leak
 from monai_surg.data.frames import is_video
-from monai_surg.data.identity import file_digest
+from monai_surg.data.hashing import file_digest
 from monai_surg.data.masks import require_known_values, require_same_shape
-from monai_surg.data.problems import collecting, refuse
-from monai_surg.data.survey import FrameFacts, survey_frames, survey_masks
-from monai_surg.errors import UserError
+from monai_surg.data.survey import FrameSummary, survey_frames, survey_masks
+from monai_surg.errors import UserError, collecting, refuse
 
 logger = logging.getLogger(__name__)
 
@@ -70,7 +69,7 @@ def examine(catalogue: Catalogue, unlabelled: Sequence[Record] = (), *, everythi
     copies = [
         (record, original)
         for record, fact in zip(read, facts, strict=True)
-        if isinstance(fact, FrameFacts) and (original := index.find(fact.signatures))
+        if isinstance(fact, FrameSummary) and (original := index.find(fact.signatures))
     ]
     leaks = defaultdict(list)
     for copy, original in copies or _same_videos(learnt, held_out):

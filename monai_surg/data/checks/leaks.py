@@ -8,7 +8,7 @@ from monai_surg.data.catalogue import Record
 from monai_surg.data.checks.signatures import LENGTH, signatures
 from monai_surg.data.frames import is_video
 from monai_surg.data.splits import evenly
-from monai_surg.data.survey import FrameFacts, survey_frames
+from monai_surg.data.survey import FrameSummary, survey_frames
 from monai_surg.errors import UserError
 
 _SAME = 0.92  # re-encoded and rescaled frames score above 0.98, and frames of different patients below 0.6
@@ -44,7 +44,7 @@ class HeldOutFrames:
     def __init__(self, records: Iterable[Record], *, everything: bool = False) -> None:
         self.records = list(records) if everything else affordable(list(records), video_frames=_VIDEO_FRAMES)
         self.facts = survey_frames(self.records)
-        found = [(i, fact.signatures) for i, fact in enumerate(self.facts) if isinstance(fact, FrameFacts)]
+        found = [(i, fact.signatures) for i, fact in enumerate(self.facts) if isinstance(fact, FrameSummary)]
         self._owners = [i for i, some in found for _ in some]
         self._signatures = np.concatenate([np.empty((0, LENGTH), np.int8), *(some for _, some in found)])
         self._planes = np.random.default_rng(0).standard_normal((LENGTH, _TABLES * _BITS), np.float32)

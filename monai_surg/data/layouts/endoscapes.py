@@ -4,11 +4,11 @@ from dataclasses import replace
 from pathlib import Path
 
 from monai_surg.data.catalogue import Catalogue, classes_of
-from monai_surg.data.problems import some_of
 from monai_surg.data.reading.class_lists import value_table
 from monai_surg.data.reading.pairing import Files, by_name, pair, with_values
 from monai_surg.data.reading.source import Reading, locate
 from monai_surg.data.tables import read_text
+from monai_surg.errors import some_of
 from monai_surg.media.images import IGNORE, IMAGE_SUFFIXES, list_files
 
 _STRAY_TOOL = 7  # one published mask marks a tool with this value

@@ -5,13 +5,12 @@ from collections.abc import Iterator
 from pathlib import Path
 
 from monai_surg.data.catalogue import BACKGROUND, Annotation, Catalogue, Record, classes_of
-from monai_surg.data.problems import collecting
 from monai_surg.data.reading.class_lists import meaning
 from monai_surg.data.reading.pairing import Files, by_name, pair
 from monai_surg.data.reading.source import Reading, folders, patients_by_name
 from monai_surg.data.shapes import DRAWN_BACKGROUND, is_outline
 from monai_surg.data.tables import read_document, well_formed
-from monai_surg.errors import UserError
+from monai_surg.errors import UserError, collecting
 from monai_surg.media.images import IGNORE, IMAGE_SUFFIXES, list_files
 from monai_surg.media.limits import require_few_classes
 

@@ -8,7 +8,7 @@ from pathlib import Path
 from monai_surg.data.catalogue import BACKGROUND, Annotation, Record
 from monai_surg.data.options import how_to_set
 from monai_surg.data.reading.source import Reading
-from monai_surg.data.survey import MaskFacts, survey_masks
+from monai_surg.data.survey import MaskSummary, survey_masks
 
 
 def settle_empty_masks(records: Sequence[Record], root: Path, reading: Reading) -> list[Record]:
@@ -20,7 +20,7 @@ def settle_empty_masks(records: Sequence[Record], root: Path, reading: Reading) 
     empty = {
         record.name: record
         for (record, mask), facts in zip(doubtful, survey_masks([mask for _, mask in doubtful]), strict=True)
-        if isinstance(facts, MaskFacts) and all(mask.values.get(value) == BACKGROUND for value in facts.counts)
+        if isinstance(facts, MaskSummary) and all(mask.values.get(value) == BACKGROUND for value in facts.counts)
     }
     if empty and not choice:
         reading.problems.append(

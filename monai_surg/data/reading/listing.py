@@ -9,12 +9,11 @@ from monai_surg.data.catalogue import Annotation, Catalogue, Record, class_key
 from monai_surg.data.frames import frame_count
 from monai_surg.data.layouts.plain import IMAGE_FOLDERS, MASK_FOLDERS
 from monai_surg.data.patients import split_named
-from monai_surg.data.problems import collecting
 from monai_surg.data.reading.numbered import Table, name_values
 from monai_surg.data.reading.pairing import frame_index, pair
 from monai_surg.data.reading.source import Reading, listed_names, locate, named, patients_by_name
 from monai_surg.data.tables import Row
-from monai_surg.errors import UserError
+from monai_surg.errors import UserError, collecting
 
 COLUMNS: Mapping[str, Sequence[str]] = {
     "image": (

@@ -10,12 +10,11 @@ from monai_surg.data.catalogue import BACKGROUND, Annotation, Record, class_key,
 from monai_surg.data.frames import frame_shape
 from monai_surg.data.masks import show_values
 from monai_surg.data.options import how_to_set
-from monai_surg.data.problems import collecting
 from monai_surg.data.reading.class_lists import meaning, parse_class_list
 from monai_surg.data.reading.source import Reading, named
-from monai_surg.data.survey import MaskFacts, survey_masks
+from monai_surg.data.survey import MaskSummary, survey_masks
 from monai_surg.data.tables import read_document
-from monai_surg.errors import UserError, suggest
+from monai_surg.errors import UserError, collecting, suggest
 from monai_surg.media.images import COLOUR, IGNORE, suffix_of
 from monai_surg.media.limits import require_few_classes
 from monai_surg.media.medical import read_header
@@ -60,7 +59,7 @@ def _complete(table: Table, masks: list[Annotation], nameless: bool, root: Path,
     """Settle what 255 means, and name values that have no list, from the values that the masks really hold."""
     seen: dict[frozenset[int], Path] = {}
     for mask, facts in zip(masks, survey_masks(masks), strict=True):
-        if isinstance(facts, MaskFacts) and not (nameless and _is_smeared(mask, facts)):
+        if isinstance(facts, MaskSummary) and not (nameless and _is_smeared(mask, facts)):
             seen.setdefault(frozenset(facts.counts) - {0}, mask.path)
     others = sorted(set().union(*seen) - {IGNORE})
     if nameless and others and others[-1] >= COLOUR:
@@ -99,7 +98,7 @@ def _complete(table: Table, masks: list[Annotation], nameless: bool, root: Path,
     return table | {IGNORE: table.get(IGNORE) or (classes if len(classes) == 1 else wanted)[0]}
 
 
-def _is_smeared(mask: Annotation, facts: MaskFacts) -> bool:
+def _is_smeared(mask: Annotation, facts: MaskSummary) -> bool:
     sparse = sum(count < 0.001 * facts.shape[0] * facts.shape[1] for count in facts.counts.values())
     lossy = suffix_of(mask.path) in (".jpg", ".jpeg")
     return len(facts.counts) > 2 if lossy else sparse >= _SMEARED_FROM and max(facts.counts) > 64

@@ -11,8 +11,8 @@ from monai_surg.data.catalogue import Annotation, Record, Values, classes_of
 from monai_surg.data.frames import frame_count, is_video, sample_frames
 from monai_surg.data.options import how_to_set
 from monai_surg.data.patients import patient_folder, split_folder
-from monai_surg.data.problems import collecting, some_of
 from monai_surg.data.reading.source import Reading
+from monai_surg.errors import collecting, some_of
 from monai_surg.media.images import name_below
 
 MASK_ENDING = re.compile(r"([ _.-](masks?|seg|segmentation|labels?|gt)|\.(png|jpe?g|bmp|tiff?))+$", re.IGNORECASE)

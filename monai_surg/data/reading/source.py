@@ -7,7 +7,7 @@ from pathlib import Path, PureWindowsPath
 
 from monai_surg.data.options import ReadOptions
 from monai_surg.data.patients import patient_folder, patient_prefix
-from monai_surg.data.problems import some_of
+from monai_surg.errors import some_of
 from monai_surg.media.images import is_hidden, name_below
 
 

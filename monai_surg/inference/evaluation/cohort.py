@@ -7,9 +7,8 @@ from pathlib import Path
 
 from monai_surg.data.catalogue import Catalogue, Record
 from monai_surg.data.frames import read_frame
-from monai_surg.data.identity import file_digest
-from monai_surg.data.patients import Roster
-from monai_surg.data.pseudonyms import pseudonyms
+from monai_surg.data.hashing import file_digest
+from monai_surg.data.patients import Roster, pseudonyms
 from monai_surg.data.splits import assign_splits
 from monai_surg.errors import UserError, suggest
 from monai_surg.files import read_json

@@ -11,9 +11,9 @@ from typing import Any
 
 import pandas as pd
 
-from monai_surg.data.identity import digest
-from monai_surg.data.pseudonyms import pseudonyms
-from monai_surg.data.spreadsheet import write_csv
+from monai_surg.data.hashing import digest
+from monai_surg.data.patients import pseudonyms
+from monai_surg.data.tables import write_csv
 from monai_surg.errors import UserError, suggest
 from monai_surg.files import read_json, write_json
 from monai_surg.metrics.overlap import Counts
