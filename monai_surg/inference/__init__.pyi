@@ -6,8 +6,8 @@ from .predictor import Prediction as Prediction
 from .predictor import Predictor as Predictor
 from .runs.export import export_run as export_run
 from .runs.run import Run as Run
-from .runs.run import load_predictor as load_predictor
 from .runs.run import open_run as open_run
+from .runtime_choice import load_predictor as load_predictor
 from .settings import PredictSettings as PredictSettings
 from .settings import Style as Style
 from .spec import ModelSpec as ModelSpec

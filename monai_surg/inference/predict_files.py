@@ -25,7 +25,16 @@ _OWN_NAMES = ("masks", "overlays", "heatmaps", "classes.json")
 
 @dataclass
 class Summary:
-    """What `predict` did. `problems` has a line for each file that was passed over or read only in part."""
+    """What `predict` did.
+
+    Args:
+        images: how many stills were predicted.
+        videos: how many videos.
+        video_frames: how many frames of those videos.
+        lost_frames: how many more were damaged or missing.
+        seconds: the time taken.
+        problems: a line for each file that was passed over or read only in part.
+    """
 
     images: int = 0
     videos: int = 0

@@ -15,12 +15,13 @@ from monai_surg.media.framing import Box, Framed, frame_for_network
 
 @dataclass(frozen=True)
 class Prediction:
-    """A model's answer for one frame, enlarged only when asked for.
+    """A model's probabilities for one frame, kept at the network's size and enlarged when asked for.
 
-    Attributes:
+    Args:
         scores: (classes + 1, h, w) probabilities over `box`, at the network's size. The background comes first.
         box: the lit part of the frame, or None for a black frame. All that lies outside it is background.
         shape: the frame's (H, W).
+        spec: the model's classes, and its rules for making a mask.
     """
 
     scores: np.ndarray
@@ -57,6 +58,9 @@ class Predictor:
     """Crop, resize and run a network on (3, H, W) RGB uint8 frames of any size.
 
     Args:
+        runtime: maps a batch of network inputs to probabilities.
+        spec: the network's input size and classes.
+        batch_size: how many frames `stream` gives the runtime at once.
         workers: how many threads should call it at once to keep the runtime busy.
     """
 

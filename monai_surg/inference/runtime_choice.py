@@ -2,6 +2,7 @@
 
 import logging
 from contextlib import suppress
+from pathlib import Path
 from typing import TYPE_CHECKING
 
 import torch
@@ -11,21 +12,37 @@ from monai_surg.data.hashing import digest, file_digest
 from monai_surg.errors import UserError
 from monai_surg.files import atomic, cache_folder
 from monai_surg.inference.onnx_model import agrees, inner_graph, read_onnx, to_onnx
+from monai_surg.inference.predictor import Predictor
 from monai_surg.inference.runs.network_config import is_safe
+from monai_surg.inference.runs.run import Run, open_run
 from monai_surg.inference.runtimes import OneByOne, TorchRuntime, graph_runtimes
 from monai_surg.networks.device import choose_device
 
 if TYPE_CHECKING:
     from onnx import ModelProto
 
-    from monai_surg.inference.runs.run import Run
-
 logger = logging.getLogger(__name__)
 
 _REMEMBERED_MODELS = 8
+_MOST_WORKERS = 8  # each holds frames and activations of its own
 
 
-def choose_runtime(run: "Run", name: str, *, device: str, trust: bool, threads: int) -> OneByOne:
+def load_predictor(
+    folder: str | Path, *, device: str = "auto", trust: bool = False, runtime: str = "auto", throughput: bool = False
+) -> Predictor:
+    """Return the predictor of a trained run or an export. A frame's mask does not depend on its batch.
+
+    Args:
+        runtime: auto, openvino, onnxruntime or torch. auto takes the first that agrees with the eager network.
+        throughput: give each core a frame of its own, which suits a file, in place of answering one frame soonest.
+    """
+    run, cores = open_run(folder), torch.get_num_threads()
+    workers = min(cores, _MOST_WORKERS) if throughput else 1
+    chosen = choose_runtime(run, runtime, device=device, trust=trust, threads=cores // workers)
+    return Predictor(chosen, run.spec, workers=1 if chosen.name == "torch" else workers)
+
+
+def choose_runtime(run: Run, name: str, *, device: str, trust: bool, threads: int) -> OneByOne:
     """Return the runtime `name`, or for "auto" the first that agrees with the eager network, or else that network."""
     target = choose_device(device)
     candidates = graph_runtimes(target)
@@ -50,7 +67,7 @@ def choose_runtime(run: "Run", name: str, *, device: str, trust: bool, threads: 
     return OneByOne(TorchRuntime(run.network(device=device, trust=trust)), "torch")
 
 
-def _onnx_model(run: "Run", trust: bool) -> "ModelProto | None":
+def _onnx_model(run: Run, trust: bool) -> "ModelProto | None":
     """An export's own model, or a run's network converted once and remembered by its content."""
     exported = run.folder / "models" / "model.onnx"
     if exported.is_file() and (model := read_onnx(exported)):

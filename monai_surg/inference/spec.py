@@ -9,7 +9,7 @@ from typing import Any
 class ModelSpec:
     """How frames enter a model and how its output becomes a mask.
 
-    Attributes:
+    Args:
         classes: the outputs after the background. Class i is value i + 1 in a mask.
         size: the (height, width) to which the lit part of a frame is resized.
         parts: for an output that merges classes of the data, their names.
@@ -34,6 +34,7 @@ class ModelSpec:
 
     @classmethod
     def from_json(cls, fields: Mapping[str, Any]) -> "ModelSpec":
+        """Read the fields that a run's metadata holds."""
         parts = {name: tuple(members) for name, members in (fields.get("parts") or {}).items()}
         return cls(**{**fields, "classes": tuple(fields["classes"]), "size": tuple(fields["size"]), "parts": parts})
 

@@ -40,7 +40,11 @@ def bundle_root() -> str:
 
 
 class FrameFiles(Dataset):
-    """The stills in a file or below a folder, as items of "image", (3, H, W) RGB uint8, and "name"."""
+    """The stills in a file or below a folder, as items of "image", (3, H, W) RGB uint8, and "name".
+
+    Args:
+        source: an image file, or a folder that holds some at any depth.
+    """
 
     def __init__(self, source: str | Path) -> None:
         self.source = Path(source)
@@ -56,7 +60,11 @@ class FrameFiles(Dataset):
 
 
 class FrameInferer(Inferer):
-    """Map a (3, H, W) RGB uint8 frame to its (H, W) mask, as the run in `bundle_root` prescribes."""
+    """Map a (3, H, W) RGB uint8 frame to its (H, W) mask, as `monai-surg predict` does.
+
+    Args:
+        bundle_root: the run whose input size, classes and threshold apply.
+    """
 
     def __init__(self, bundle_root: str) -> None:
         self.spec = open_run(bundle_root).spec
@@ -66,7 +74,15 @@ class FrameInferer(Inferer):
 
 
 class FrameEvaluator(Evaluator):
-    """Publish each frame's mask as `state.output["pred"]`."""
+    """Publish each frame's mask as `state.output["pred"]`.
+
+    Args:
+        device: where the network runs.
+        dataset: the frames.
+        network: maps (N, 3, h, w) RGB in 0..1 to logits.
+        inferer: maps a frame and the network to a mask.
+        val_handlers: attached to this engine.
+    """
 
     def __init__(
         self,
@@ -93,7 +109,12 @@ class FrameEvaluator(Evaluator):
 
 
 class MaskSaver:
-    """Write `masks/<relative path>.png` and `classes.json`, as `monai-surg predict` does."""
+    """Write `masks/<relative path>.png` and `classes.json`, as `monai-surg predict` does.
+
+    Args:
+        output_dir: a new or empty folder.
+        bundle_root: the run whose classes are listed.
+    """
 
     def __init__(self, output_dir: str | Path, bundle_root: str) -> None:
         self.folder = Path(output_dir)

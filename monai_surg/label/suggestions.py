@@ -13,7 +13,8 @@ from monai_surg.data.splits import by_patient
 from monai_surg.data.unlabelled import read_unlabelled
 from monai_surg.errors import UserError
 from monai_surg.inference.evaluation.cohort import roles_in
-from monai_surg.inference.runs.run import load_predictor, open_run
+from monai_surg.inference.runs.run import open_run
+from monai_surg.inference.runtime_choice import load_predictor
 from monai_surg.label.frame_scores import FrameScores, Scored
 from monai_surg.label.models import Models, model_key
 from monai_surg.label.ranking import Ranking

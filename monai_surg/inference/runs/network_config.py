@@ -1,4 +1,4 @@
-"""Building a network from a config that a stranger may have written."""
+"""Building a network from an untrusted config, without running code or fetching files."""
 
 import inspect
 import pkgutil

@@ -11,18 +11,17 @@ from monai_surg.inference.spec import ModelSpec
 if TYPE_CHECKING:
     from torch import nn
 
-    from monai_surg.inference.predictor import Predictor
-
 FORMAT_VERSION = 1
 _METADATA = Path("configs", "metadata.json")
-_MOST_WORKERS = 8  # each holds frames and activations of its own
 
 
 @dataclass(frozen=True)
 class Run:
     """A trained bundle on disk.
 
-    Attributes:
+    Args:
+        folder: the bundle's root.
+        spec: how frames enter the model, and how its output becomes a mask.
         training: what the run recorded of its training: settings, scores, and patients under their pseudonyms.
     """
 
@@ -32,6 +31,7 @@ class Run:
 
     @property
     def network_config(self) -> dict[str, Any]:
+        """The `_target_` and arguments that build the network."""
         path = self.folder / "configs" / "inference.json"
         match read_json(path):
             case {"network_def": {"_target_": str()} as config}:
@@ -40,6 +40,7 @@ class Run:
 
     @property
     def weights(self) -> Path:
+        """The file that holds the network's state dict."""
         return self.folder / "models" / "model.pt"
 
     def network(self, *, device: str = "cpu", trust: bool = False) -> "nn.Module":
@@ -78,25 +79,3 @@ def open_run(folder: str | Path) -> Run:
         return Run(folder, ModelSpec.from_json(described["model"]), described["training"])
     except (KeyError, TypeError, AttributeError) as error:
         raise UserError(f"{path} does not describe a model ({error!r}). Copy the run again.") from error
-
-
-def load_predictor(
-    folder: str | Path, *, device: str = "auto", trust: bool = False, runtime: str = "auto", throughput: bool = False
-) -> "Predictor":
-    """Return the predictor of a trained run or an export. A frame's mask does not depend on its batch.
-
-    Args:
-        runtime: auto, openvino, onnxruntime or torch. auto takes the first that agrees with the eager network.
-        throughput: give each core a frame of its own, which suits a file, in place of answering one frame soonest.
-    """
-    run = open_run(folder)
-
-    import torch
-
-    from monai_surg.inference.predictor import Predictor
-    from monai_surg.inference.runtime_choice import choose_runtime
-
-    cores = torch.get_num_threads()
-    workers = min(cores, _MOST_WORKERS) if throughput else 1
-    chosen = choose_runtime(run, runtime, device=device, trust=trust, threads=cores // workers)
-    return Predictor(chosen, run.spec, workers=1 if chosen.name == "torch" else workers)
