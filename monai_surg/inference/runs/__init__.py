@@ -1,0 +1,1 @@
+"""A trained model on disk: writing it, opening it safely, and export."""
