@@ -9,9 +9,9 @@ import torch
 from PIL import Image
 
 from monai_surg.errors import UserError
-from monai_surg.inference.runs import export
 from monai_surg.inference import export_run, load_predictor, open_run
 from monai_surg.inference.onnx_model import probe_frames
+from monai_surg.inference.runs import export
 from monai_surg.inference.runtimes import graph_runtimes, import_onnxruntime
 from monai_surg.networks import EncoderDecoder, PyramidUNet, ResNetFCN
 from tests.toy_models import random_run
