@@ -20,7 +20,7 @@ DEFAULT_BUNDLE = "surgical_anatomy"
 
 def bundles_folder() -> Path:
     """The folder of the bundles: inside the package when installed from a wheel, and beside it in a checkout."""
-    package = Path(__file__).parents[1]
+    package = Path(__file__).parents[2]
     return package / "bundles" if (package / "bundles").is_dir() else package.parent / "bundles"
 
 
