@@ -102,7 +102,7 @@ def test_fine_tuning_keeps_known_classes_under_their_new_values(trained_run):
 
 
 def test_an_unknown_device_or_encoder_is_named():
-    with pytest.raises(UserError, match="'gpu' is not available"):
+    with pytest.raises(UserError, match="'gpu' cannot be used"):
         choose_device("gpu")
     with pytest.raises(UserError, match="Did you mean 'resnet18'"):
         EncoderDecoder(encoder="resnett18", out_channels=2, size=(32, 32))
