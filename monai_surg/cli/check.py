@@ -32,7 +32,7 @@ def check(
 
     if sheet and (sheet.exists() or sheet.suffix.lower() not in (".jpg", ".jpeg", ".png")):
         raise UserError(f"{sheet} cannot take the contact sheet. Give a .jpg or .png file that does not exist yet.")
-    sheet = sheet or cache_folder() / "checks" / f"{_SHEET}.png"
+    sheet = sheet or cache_folder("checks") / f"{_SHEET}.png"
     report = check_data(data, unlabelled=unlabelled, classes=classes, sheet=sheet, **parse_data_options(data_options))
     if as_json:
         print(json.dumps(report, indent=2))

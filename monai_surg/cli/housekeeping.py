@@ -9,7 +9,7 @@ import typer
 
 from monai_surg.cli.options import RunFolder
 from monai_surg.errors import UserError
-from monai_surg.files import cache_folder, require_vacant
+from monai_surg.files import cache_entries, cache_root, require_vacant
 
 logger = logging.getLogger(__name__)
 
@@ -24,12 +24,13 @@ def bundles(out: Annotated[Path | None, typer.Option(help="Copy them here, to ed
     print(out or bundles_folder())
 
 
-def cache(clear: Annotated[bool, typer.Option("--clear", help="Delete all that is in it.")] = False) -> None:
+def cache(clear: Annotated[bool, typer.Option("--clear", help="Delete what monai-surg wrote there.")] = False) -> None:
     """Show where the cache of decoded frames is and how large, or clear it."""
+    root = cache_root()
     if clear:
-        shutil.rmtree(cache_folder())
-    size = sum(path.stat().st_size for path in cache_folder().rglob("*") if path.is_file())
-    print(f"{cache_folder()}: {size / 1e6:.0f} MB")
+        for path in cache_entries(root):
+            path.unlink(missing_ok=True)
+    print(f"{root}: {sum(path.stat().st_size for path in cache_entries(root)) / 1e6:.0f} MB")
 
 
 def sync(run: RunFolder) -> None:

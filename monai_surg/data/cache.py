@@ -9,7 +9,7 @@ from pathlib import Path
 
 import numpy as np
 
-from monai_surg.files import atomic, cache_folder
+from monai_surg.files import atomic, cache_entries, cache_folder
 
 _HEADER = struct.Struct("<3I?I")  # channels, height, width, whether compressed, CRC-32 of what follows
 _VERSION = "v1"
@@ -53,14 +53,14 @@ class FrameCache(ArrayStore):
     """Decoded frames and targets in the user's private cache folder, up to a size limit."""
 
     def __init__(self, *, folder: str | Path | None = None, gigabytes: float = 20) -> None:
-        super().__init__(cache_folder(folder) / "frames")
+        super().__init__(cache_folder("frames", folder))
         self.limit = int(gigabytes * 1e9)
         self._opened = time.time() - 2  # file systems round their times down
 
     def trim(self) -> None:
         """Evict the least recently used entries until the cache fits, but none that this run has used."""
         entries = []
-        for path in self.folder.glob("*/*/*"):
+        for path in cache_entries(self.folder.parent, "frames"):
             with suppress(FileNotFoundError):
                 status = path.stat()
                 entries.append((status.st_mtime, status.st_size, os.fspath(path)))

@@ -30,8 +30,7 @@ def recall(
         key: changes whenever the fact would.
         work: yields the facts of consecutive items, so that frames of a video can share a pass.
     """
-    path = cache_folder() / "checks" / _FILE
-    path.parent.mkdir(exist_ok=True)
+    path = cache_folder("checks") / _FILE
     with _database(path) as database:
         database.execute("CREATE TABLE IF NOT EXISTS facts (key TEXT UNIQUE, fact BLOB)")
 

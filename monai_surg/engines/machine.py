@@ -34,7 +34,7 @@ def faster_precision(network: nn.Module, size: tuple[int, ...], batch_size: int)
     if not (torch.cuda.is_bf16_supported(including_emulation=False) if cuda else _cpu_has_bfloat16()):
         return "float32"
     hardware = torch.cuda.get_device_name(device) if cuda else (platform.node(), torch.get_num_threads())
-    path = cache_folder() / "precision" / digest(hardware, torch.__version__, repr(network), size, batch_size)
+    path = cache_folder("precision") / digest(hardware, torch.__version__, repr(network), size, batch_size)
     if not path.exists():
         images = torch.zeros(batch_size if cuda else _PROBE_FRAMES, 3, *size, device=device)
         probe = copy.deepcopy(network).train()

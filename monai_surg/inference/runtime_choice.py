@@ -75,7 +75,7 @@ def _onnx_model(run: Run, trust: bool) -> "ModelProto | None":
     if not is_safe(run.network_config):  # a user's own class can change while its run stays the same
         return None
     key = digest(file_digest(run.weights), run.network_config, run.spec.size, __version__, torch.__version__)
-    path = cache_folder() / "models" / f"{key}.onnx"
+    path = cache_folder("models") / f"{key}.onnx"
     with suppress(OSError, UserError):
         if model := read_onnx(path):
             path.touch()

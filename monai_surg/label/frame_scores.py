@@ -47,7 +47,7 @@ class FrameScores:
     """
 
     def __init__(self, source: Path, predictor: "Predictor | None" = None, model: str = "") -> None:
-        self._path = cache_folder() / "rankings" / f"{digest(_FORMAT_VERSION, str(source.resolve()))}.npz"
+        self._path = cache_folder("rankings") / f"{digest(_FORMAT_VERSION, str(source.resolve()))}.npz"
         self._predictor, self._model = predictor, model
         self._known: dict[str, tuple[np.ndarray, float] | None] = {}
         with suppress(OSError, ValueError, KeyError, EOFError, BadZipFile), np.load(self._path) as saved:

@@ -1,4 +1,5 @@
 import json
+import os
 import subprocess
 import sys
 
@@ -8,7 +9,9 @@ from typer.testing import CliRunner
 
 from monai_surg.cli.main import app, main
 from monai_surg.cli.training_options import bundle_settings
-from monai_surg.files import cache_folder
+from monai_surg.data import FrameCache
+from monai_surg.engines import train
+from tests.engines.tiny import tiny
 
 
 def run(*arguments):
@@ -51,11 +54,23 @@ def test_the_demo_on_a_users_data_draws_on_held_out_frames(dataset, tmp_path):
     assert len(list((tmp_path / "overlays" / "masks").iterdir())) == 4
 
 
-def test_bundles_are_copied_and_the_cache_is_cleared_alone(tmp_path, monkeypatch):
+def test_bundles_are_copied(tmp_path):
     run("bundles", "--out", tmp_path / "mine")
     assert (tmp_path / "mine" / "surgical_anatomy" / "configs" / "train.yaml").is_file()
+
+
+def test_clearing_or_trimming_a_cache_inside_a_clone_deletes_only_what_was_cached(dataset, tmp_path, monkeypatch):
     monkeypatch.setenv("MONAI_SURG_CACHE", str(tmp_path))
-    (cache_folder() / "entry").write_bytes(b"x")
+    clone, digest = tmp_path / "monai-surg", "0123456789abcdef" * 2
+    names = ["README.md", "frames/ward/p1/1.png", "models/liver.onnx", "checks/a.png", f"runs/v1/01/{digest}"]
+    for name in names:
+        (clone / name).parent.mkdir(parents=True, exist_ok=True)
+        (clone / name).write_text("mine")
+        os.utime(clone / name, (0, 0))
+    trained = train(**tiny("liver_mean_teacher", dataset, tmp_path / "run", max_steps=1, precision="auto"))
+    run("check", dataset)
+    run("predict", trained.folder, dataset / "images" / "patient00", "--out", tmp_path / "masks")
+    FrameCache(gigabytes=1e-9).trim()
+    assert any(clone.glob("frames/v1/*/*"))
     run("cache", "--clear")
-    assert not list(cache_folder().iterdir())
-    assert (tmp_path / "mine").is_dir()
+    assert {path for path in clone.rglob("*") if path.is_file()} == {clone / name for name in names}

@@ -6,6 +6,7 @@ import numpy as np
 import pytest
 
 from monai_surg.data import CachedFrames, FrameCache, Heatmap, OneHot, Record, read_catalogue
+from monai_surg.data.identity import digest
 from monai_surg.data.splits import spread_runs
 from monai_surg.data.synthetic import write_dataset
 from monai_surg.media.images import write_image
@@ -59,13 +60,14 @@ def test_relaxation_scales_with_the_frame_height():
 
 def test_the_least_recently_used_entries_go_first_and_the_folder_is_private(tmp_path):
     cache = FrameCache(folder=tmp_path, gigabytes=2500e-9)
-    for age, key in enumerate(["old", "older", "oldest"]):
+    keys = [digest(age) for age in range(3)]
+    for age, key in enumerate(keys):
         cache.put(key, np.zeros((1, 10, 100), np.uint8))
         os.utime(cache._path(key), (1000 - age, 1000 - age))
-    cache.touch("oldest")
+    cache.touch(keys[-1])
     cache.trim()
-    assert [cache.get(key) is not None for key in ("old", "older", "oldest")] == [True, False, True]
-    assert cache.folder.parent.stat().st_mode & 0o077 == 0
+    assert [cache.get(key) is not None for key in keys] == [True, False, True]
+    assert cache.folder.stat().st_mode & 0o077 == 0
 
 
 def test_the_first_runs_cover_every_video_from_start_to_end():
