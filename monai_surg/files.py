@@ -19,6 +19,7 @@ _CLAIM = ".monai-surg.lock"
 _DIGEST = r"(?:[0-9a-f]{32}|\.[0-9a-f]{32}\.partial)"  # or what a killed `atomic` left in its place
 CACHE_ENTRIES = {
     "frames": rf"v\d+/[0-9a-f]{{2}}/{_DIGEST}",
+    "hashes": _DIGEST,
     "models": rf"{_DIGEST}\.onnx",
     "precision": _DIGEST,
     "rankings": rf"{_DIGEST}\.npz",

@@ -50,7 +50,7 @@ def sampled_digest(path: Path) -> str:
 def _sha256(path: Path, size: int, version: tuple[int, ...], prefix: str) -> str:
     if size <= _LARGE:
         return hashlib.sha256(prefix.encode() + path.read_bytes()).hexdigest()
-    entry = cache_folder() / "checks" / "hashes" / digest(str(path), size, version, prefix)
+    entry = cache_folder("hashes") / digest(str(path), size, version, prefix)
     if entry.is_file() and len(cached := entry.read_text()) == 64:
         return cached
     with path.open("rb") as file:
