@@ -1,4 +1,4 @@
-"""From an annotation to a label map."""
+"""Reading an annotation as a label map, and hashing its content."""
 
 import json
 from collections.abc import Callable, Iterable, Sequence
@@ -35,12 +35,18 @@ def read_mask(mask: Annotation) -> np.ndarray:
 def read_labels(mask: Annotation, classes: Sequence[str], shape: tuple[int, int] | None = None) -> np.ndarray:
     """Return (H, W) uint8: i + 1 for `classes[i]`, `IGNORE` where not annotated, and 0 for all else.
 
-    `shape` is the frame's (H, W), which the mask must match.
+    A class that the mask does not cover is 0 even where some of it is outlined, since the losses count it with the
+    background there.
+
+    Args:
+        mask: the frame's annotation.
+        classes: the classes to number.
+        shape: the frame's (H, W), which the mask must match.
     """
     values = read_mask(mask)
     if shape is not None:
         require_same_shape(mask, values.shape, shape)
-    numbers = {name: number for number, name in enumerate(classes, 1)}
+    numbers = {name: number for number, name in enumerate(classes, 1) if name in mask.covers}
     label = {value: IGNORE if name is None else numbers.get(name, 0) for value, name in mask.values.items()}
     if values.dtype == np.uint8:
         labels = cv2.LUT(values, np.array([label.get(value, _UNKNOWN) for value in range(256)], np.uint8))

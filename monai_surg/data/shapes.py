@@ -113,7 +113,9 @@ def _draw_supervisely(values: np.ndarray, item: dict[str, Any], value: int) -> N
             region = values[top : top + image.height, left : left + image.width]
             if min(left, top) < 0 or region.shape != image.size[::-1]:
                 raise ValueError("a bitmap reaches outside the image")
-            bitmap = np.atleast_3d(np.asarray(image))[..., -1]
+            bitmap = np.asarray(
+                image.convert("RGBA").getchannel("A") if image.has_transparency_data else image.convert("L")
+            )
             region[bitmap > (127 if item.get("geometryType") == "alpha_mask" else 0)] = value
     else:
         inside = np.zeros_like(values)

@@ -1,8 +1,10 @@
 """Reading and writing still images. Frames are (3, H, W) RGB uint8, as views of (H, W, 3) memory."""
 
 import os
+import re
 from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
+from functools import lru_cache
 from pathlib import Path, PurePath
 
 import cv2
@@ -10,7 +12,6 @@ import numpy as np
 from PIL import ExifTags, Image, ImageOps
 
 from monai_surg.errors import UserError
-from monai_surg.media.index_png import read_index_png
 from monai_surg.media.limits import require_frame_size
 from monai_surg.media.medical import MEDICAL_SUFFIXES, read_header, read_stack
 
@@ -19,6 +20,9 @@ IGNORE = 255
 """In a label map, 0 is the background, i + 1 is the i-th class asked for, and this value is not annotated."""
 COLOUR = 1 << 24
 """A mask's colour is the pixel value `COLOUR + 0xRRGGBB`, so that it is never mistaken for a number."""
+
+_BLACK, _WHITE = (0, 0, 0), (255, 255, 255)
+_RANGE_SAMPLES = 24  # frames of a recording from which its bit depth is found
 
 
 def suffix_of(path: PurePath) -> str:
@@ -59,24 +63,80 @@ def _walk(folder: Path, suffixes: frozenset[str], above: frozenset[Path]) -> Ite
 def read_image(path: Path, index: int | None = None, *, at_least: tuple[int, int] | None = None) -> np.ndarray:
     """Return a frame as (3, H, W) RGB uint8, the way up that a viewer shows it.
 
+    Frames of more than 8 bits are scaled by the range of their whole recording, never by their own.
+
     Args:
+        path: an image file, or a medical file.
         index: the frame of a medical file that holds several.
         at_least: an (H, W) that is enough. A JPEG is then decoded at a fraction of its size and of the cost.
     """
+    pixels = _decode(path, index, at_least)
+    if pixels.dtype != np.uint8:
+        black, white = _recording_range(path)
+        pixels = np.rint((pixels - black) * (255 / (white - black))).clip(0, 255)
+    return np.require(pixels, np.uint8, "CW").transpose(2, 0, 1)
+
+
+def _decode(path: Path, index: int | None, at_least: tuple[int, int] | None = None) -> np.ndarray:
+    """Return (H, W, 3) as uint8, or as float32 where the file is deeper."""
     if suffix_of(path) in MEDICAL_SUFFIXES:
-        return _as_frame(read_slice(path, index))
-    with _open(path) as image:
-        if _has_deep_colour(image):  # Pillow would keep the high bytes alone
-            deep = cv2.imdecode(np.fromfile(path, np.uint8), cv2.IMREAD_COLOR | cv2.IMREAD_ANYDEPTH)
-            if deep is None:
-                raise OSError("it is damaged or cut short")
-            return _as_frame(deep[..., ::-1])
-        if at_least:
-            image.draft("RGB", at_least[::-1])
-        ImageOps.exif_transpose(image, in_place=True)
-        if image.mode[0] in "IF":
-            return _as_frame(np.asarray(image)[..., None])
-        return np.array(image if image.mode == "RGB" else image.convert("RGB")).transpose(2, 0, 1)
+        pixels = read_slice(path, index)
+    else:
+        with _open(path) as image:
+            if _has_deep_colour(image):  # Pillow would keep the high bytes alone
+                deep = cv2.imdecode(np.fromfile(path, np.uint8), cv2.IMREAD_COLOR | cv2.IMREAD_ANYDEPTH)
+                if deep is None:
+                    raise OSError("it is damaged or cut short")
+                return deep[..., ::-1].astype(np.float32, order="C")
+            if at_least:
+                image.draft("RGB", at_least[::-1])
+            ImageOps.exif_transpose(image, in_place=True)
+            pixels = np.atleast_3d(image if image.mode[0] in "IF" or image.mode == "RGB" else image.convert("RGB"))
+    pixels = pixels[..., :3] if pixels.shape[2] >= 3 else pixels[..., [0, 0, 0]]
+    if pixels.dtype == np.uint8:
+        return pixels
+    return np.nan_to_num(pixels.astype(np.float32, order="C"), posinf=0, neginf=0)
+
+
+def _recording_range(path: Path) -> tuple[float, float]:
+    """Return the black and white levels of a stack, or of the stills that are numbered like `path` in its folder.
+
+    White is that of the fewest of 8, 10, 12 or 16 bits that hold the recording, or 1 for fractions. A recording too
+    dark to show its depth is taken for 12 bits, as most cameras give.
+    """
+    files = [path]
+    if suffix_of(path) not in MEDICAL_SUFFIXES or read_header(path).frames == 1:
+        files += _sample_stills(path.parent.absolute(), path.parent.stat().st_mtime_ns).get(_series(path), ())
+    levels = []
+    for file in files:
+        with suppress(UserError, OSError):  # a damaged neighbour is reported when it is itself read
+            levels += _levels(file, file.stat().st_ctime_ns)
+    black = min(0, *levels)
+    peak = max(levels) - black
+    white = next((white for white in (1, 255, 1023, 4095, 65535) if peak <= white), peak)
+    return black, black + (4095 if 1 < white < 4095 and peak < white * 2 / 3 else white)
+
+
+def _series(path: Path) -> tuple[str, str]:
+    """A still's name up to its last number, and its suffix."""
+    return re.sub(r"\d*\D*$", "", name_below(path, path.parent)), suffix_of(path)
+
+
+@lru_cache(maxsize=64)
+def _sample_stills(folder: Path, _changed: int) -> dict[tuple[str, str], list[Path]]:
+    series: dict[tuple[str, str], list[Path]] = {}
+    for path in sorted(folder.iterdir()):
+        if not is_hidden(path.name):
+            series.setdefault(_series(path), []).append(path)
+    return {key: paths[:: -(-len(paths) // _RANGE_SAMPLES)] for key, paths in series.items()}
+
+
+@lru_cache(maxsize=4096)
+def _levels(path: Path, _changed: int) -> list[float]:
+    """Return the least and greatest values of some of a file's frames, without hot or dead pixels."""
+    count = read_header(path).frames if suffix_of(path) in MEDICAL_SUFFIXES else 1
+    frames = (cv2.medianBlur(_decode(path, index), 3) for index in range(0, count, -(-count // _RANGE_SAMPLES)))
+    return [float(level) for frame in frames for level in (frame.min(), frame.max())]
 
 
 def image_shape(path: Path) -> tuple[int, int]:
@@ -93,16 +153,23 @@ def read_values(path: Path, index: int | None = None, *, colours: bool = False) 
     """Return a mask's (H, W) pixel values as integers, from any format.
 
     A palette gives its indices, and three equal channels give their grey. Other colours give `COLOUR + 0xRRGGBB`,
-    as every pixel does with `colours`.
+    as every pixel does with `colours`. A palette of only black and white gives 1 for white, as a 1-bit image does.
     """
     if suffix_of(path) in MEDICAL_SUFFIXES:
         return _as_values(path, read_slice(path, index), colours)
-    if not colours and path.is_file() and (values := read_index_png(path)) is not None:
-        return values
+    with _open(path) as image:
+        image.verify()  # decoding a PNG skips its checksums
     with _open(path) as image:
         ImageOps.exif_transpose(image, in_place=True)
-        pixels = np.array(image.convert("RGB") if colours else image)
+        pixels = np.asarray(image.convert("RGB") if colours else image)
+        if not colours and _WHITE in (palette := _palette(image)) and set(palette) <= {_BLACK, _WHITE}:
+            pixels = np.isin(pixels, [index for index, colour in enumerate(palette) if colour == _WHITE])
         return _as_values(path, np.atleast_3d(pixels), colours)
+
+
+def _palette(image: Image.Image) -> list[tuple[int, ...]]:
+    levels = image.getpalette() if image.mode == "P" else None
+    return list(zip(levels[::3], levels[1::3], levels[2::3], strict=True)) if levels else []
 
 
 def read_slice(path: Path, index: int | None) -> np.ndarray:
@@ -135,18 +202,6 @@ def _open(path: Path) -> Iterator[Image.Image]:
 
 def _has_deep_colour(image: Image.Image) -> bool:
     return image.mode in ("RGB", "RGBA") and any(";16" in str(tile.args) for tile in getattr(image, "tile", ()))
-
-
-def _as_frame(pixels: np.ndarray) -> np.ndarray:
-    """Scale (H, W, channels) by the fewest of 8, 10, 12 or 16 bits that hold it. Floats up to 1 are fractions."""
-    pixels = pixels[..., :3] if pixels.shape[2] >= 3 else pixels[..., [0, 0, 0]]
-    if pixels.dtype != np.uint8:
-        levels = np.nan_to_num(pixels.astype(np.float32), posinf=0, neginf=0)
-        levels -= min(levels.min(), 0)
-        peak = levels.max()
-        whites = (255, 1023, 4095, 65535) if np.array_equal(levels, np.rint(levels)) else (1, 255, 65535)
-        pixels = np.rint(levels * (255 / next((white for white in whites if peak <= white), peak)))
-    return np.array(pixels, np.uint8, order="C").transpose(2, 0, 1)
 
 
 def _as_values(path: Path, pixels: np.ndarray, colours: bool) -> np.ndarray:

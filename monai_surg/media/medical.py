@@ -1,4 +1,4 @@
-"""NIfTI through nibabel, and NRRD, MHA and DICOM through ITK, as stacks of upright frames."""
+"""NIfTI through nibabel, and NRRD, MHA and DICOM through SimpleITK, as stacks of upright frames."""
 
 import threading
 import zlib
@@ -16,13 +16,15 @@ from monai_surg.media.limits import MAX_STACK_BYTES, require_frame_size
 _ITK_READERS = {".nrrd": "Nrrd", ".nhdr": "Nrrd", ".mha": "Meta", ".mhd": "Meta", ".dcm": "GDCM", ".dicom": "GDCM"}
 MEDICAL_SUFFIXES = frozenset({".nii", ".nii.gz", *_ITK_READERS})
 
-_lock = threading.RLock()  # ITK loads its modules on first use, and threads should share one decoded stack
+_lock = threading.RLock()  # threads share one decoded stack
 
 
 class Header(NamedTuple):
-    """What a file says of itself.
+    """The size and orientation of a medical file.
 
     Attributes:
+        frames: the number of frames.
+        shape: a frame's (H, W).
         axes: the stored axes that run along the frames, the rows and the columns.
         flipped: whether each of those runs backwards.
         fields: the text of a NRRD header, where 3D Slicer names its segments.
@@ -65,11 +67,10 @@ def _open(path: Path) -> Any:
         import nibabel
 
         return nibabel.load(path, mmap=False)
-    import itk
+    import SimpleITK  # unlike `itk`, it never changes the working directory
 
-    reader = getattr(itk, f"{_ITK_READERS[path.suffix.lower()]}ImageIO").New()
-    if not reader.CanReadFile(str(path)):
-        raise ValueError("its content does not match its suffix")
+    reader = SimpleITK.ImageFileReader()
+    reader.SetImageIO(f"{_ITK_READERS[path.suffix.lower()]}ImageIO")
     reader.SetFileName(str(path))
     reader.ReadImageInformation()
     return reader
@@ -80,19 +81,18 @@ def _header(path: Path, _changed: int) -> Header:
     file, fields = _open(path), {}
     lps = np.eye(4)
     if path.suffix.lower() in _ITK_READERS:
-        sizes, size = (
-            [file.GetDimensions(axis) for axis in range(file.GetNumberOfDimensions())],
-            file.GetImageSizeInBytes(),
-        )
+        import SimpleITK
+
+        sizes = list(file.GetSize())
+        voxel = SimpleITK.Image([1, 1], file.GetPixelID(), file.GetNumberOfComponents())
+        size = np.prod(sizes, dtype=float) * SimpleITK.GetArrayViewFromImage(voxel).nbytes
         if any(extra > 1 for extra in sizes[3:]):
             raise ValueError("it has more than three dimensions")
         if _ITK_READERS[path.suffix.lower()] != "GDCM":  # a DICOM frame is shown as it is stored
             count = min(len(sizes), 3)
-            for axis in range(count):
-                lps[:count, axis] = np.multiply(file.GetDirection(axis)[:count], file.GetSpacing(axis))
-                lps[axis, 3] = file.GetOrigin(axis)
-            stored = file.GetMetaDataDictionary()
-            fields = {key: stored[key] for key in stored.GetKeys() if key.startswith("Segment")}
+            steps = np.reshape(file.GetDirection(), (len(sizes), -1)) * file.GetSpacing()
+            lps[:count, :count], lps[:count, 3] = steps[:count, :count], file.GetOrigin()[:count]
+            fields = {key: file.GetMetaData(key) for key in file.GetMetaDataKeys() if key.startswith("Segment")}
     else:
         sizes = _spatial(file.shape)
         size = np.prod(file.shape, dtype=float) * file.get_data_dtype().itemsize
@@ -130,14 +130,10 @@ def _orientation(sizes: list[int], lps: np.ndarray) -> tuple[tuple[int, ...], tu
 def _stack(path: Path, changed: int) -> np.ndarray:
     header, file = _header(path, changed), _open(path)
     if path.suffix.lower() in _ITK_READERS:
-        import itk
+        import SimpleITK
 
-        # `itk.imread` has no type for the layers of a Slicer segmentation.
-        pixel = itk.UC if file.GetComponentType() == itk.CommonEnums.IOComponent_UCHAR else itk.F
-        reader = itk.ImageFileReader[itk.VectorImage[pixel, 3]].New(FileName=str(path), ImageIO=file)
-        reader.Update()
-        voxels = itk.array_from_image(reader.GetOutput())
-        voxels = voxels.reshape(*voxels.shape[:3], -1).transpose(2, 1, 0, 3)
+        image = file.Execute()
+        voxels = SimpleITK.GetArrayFromImage(image).reshape(*[*image.GetSize(), 1][2::-1], -1).transpose(2, 1, 0, 3)
     else:
         voxels = np.asarray(file.dataobj)
         if voxels.dtype.names:

@@ -91,24 +91,40 @@ def test_a_file_that_is_cut_short(tmp_path, reader):
         reader(path)
 
 
-def test_one_mask_leaves_no_trace_in_the_next(tmp_path):
-    for key in KEYS:
-        np.testing.assert_array_equal(read_values(save(tmp_path / "m.png", truth(key))), truth(key))
-
-
 def test_a_mask_with_one_damaged_byte(tmp_path):
     data = bytearray(save(tmp_path / "m.png", LABELS, compress_level=0).read_bytes())
     data[len(data) // 2] ^= 1
     (tmp_path / "m.png").write_bytes(data)
-    with pytest.raises(UserError, match="damaged"):
+    with pytest.raises(UserError, match="cannot be read"):
         read_values(tmp_path / "m.png")
 
 
-@given(arrays(np.uint8, st.tuples(st.integers(1, 9), st.integers(1, 70))), st.sampled_from("LP"), st.booleans())
-def test_the_fast_decoder_agrees_with_pillow(tmp_path_factory, values, mode, transparent):
-    options = {"transparency": 0} if transparent else {}
-    path = save(tmp_path_factory.getbasetemp() / "m.png", Image.fromarray(values).convert(mode), **options)
-    np.testing.assert_array_equal(read_values(path), np.asarray(Image.open(path)))
+@pytest.mark.parametrize("name", ["m.png", "m.bmp", "m.tif"])
+@pytest.mark.parametrize("white_first", [False, True])
+def test_a_black_and_white_palette_gives_what_it_shows(tmp_path, name, white_first):
+    image = Image.fromarray(((LABELS > 0) ^ white_first).astype(np.uint8)).convert("P")
+    image.putpalette([255 * white_first] * 3 + [255 * (not white_first)] * 3)
+    np.testing.assert_array_equal(read_values(save(tmp_path / name, image)) > 0, LABELS > 0)
+
+
+def write_deep(path, pixels):
+    cv2.imwrite(str(path), np.rint(pixels[..., ::-1]).astype(np.uint16))
+    return path
+
+
+def test_deep_frames_share_the_scale_of_their_recording(tmp_path):
+    twelve_bits = RGB * (4095 / 255)
+    hot = twelve_bits.copy()
+    hot[0, 0] = 65535
+    for number, pixels in enumerate((twelve_bits, twelve_bits / 4, twelve_bits / 16, hot)):
+        write_deep(tmp_path / f"case1_{number}.png", pixels)
+    write_deep(tmp_path / "case2_0.png", RGB * 257.0)
+    for name, gain in (("1_0", 1), ("1_1", 1 / 4), ("1_2", 1 / 16), ("1_3", 1), ("2_0", 1)):
+        np.testing.assert_allclose(read(tmp_path / f"case{name}.png")[1:], RGB[1:] * gain, atol=0.6)
+
+
+def test_a_lone_black_frame_stays_black(tmp_path):
+    assert np.unique(read(write_deep(tmp_path / "a.png", np.full((H, W, 3), 100)))) == round(100 / 4095 * 255)
 
 
 def test_the_limit_on_pixels(tmp_path):

@@ -1,3 +1,6 @@
+import subprocess
+import sys
+
 import numpy as np
 import pytest
 
@@ -47,6 +50,26 @@ def test_a_mask_is_the_right_way_up(tmp_path, write):
 )
 def test_a_frame_is_the_right_way_up(tmp_path, write):
     np.testing.assert_array_equal(read_image(write(tmp_path)).transpose(1, 2, 0), RGB)
+
+
+def test_a_deep_stack_has_one_scale(tmp_path):
+    grey = RGB[..., 0]
+    path = nifti(tmp_path / "a.nii", np.rint(np.stack([grey / 4, grey]).T * (4095 / 255)).astype(np.int16))
+    np.testing.assert_allclose([read_image(path, index)[0] for index in (0, 1)], [grey / 4, grey], atol=0.6)
+
+
+def test_the_working_directory_never_changes(tmp_path):
+    files = [nrrd(tmp_path / "a.nrrd", RGB[None], kind="vector"), mha(tmp_path / "a.mha", RGB)]
+    files.append(dicom(tmp_path / "a.dcm", RGB[None]))
+    program = """
+import os, sys
+from pathlib import Path
+sys.addaudithook(lambda event, _: event == "os.chdir" and os._exit(3))
+from monai_surg.media.images import read_image
+print([read_image(Path(name)).shape for name in sys.argv[1:]])
+"""
+    command = [sys.executable, "-c", program, *(file.name for file in files)]
+    assert subprocess.check_output(command, cwd=tmp_path, text=True).strip() == str([(3, H, W)] * 3)
 
 
 def test_dicom_colour_spaces(tmp_path):

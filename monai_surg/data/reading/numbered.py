@@ -44,6 +44,8 @@ def name_values(
         table.setdefault(0, BACKGROUND)
         if listed is None or IGNORE not in table or reading.options.value_255:
             table = _complete(table, unnamed, listed is None, root, reading)
+        elif table[IGNORE] and 1 not in table and any(values <= {0, 1} and 1 in values for values in _held(unnamed)):
+            table[1] = table[IGNORE]  # white, in a 1-bit or two-colour file
         if table[0] not in (BACKGROUND, None):
             reading.notes.append(f"{root}: 0 is the class '{table[0]}'. If it is the background, call it 'background'.")
     classes = classes_of([*table.values(), *(name for mask in masks for name in mask.values.values())])
@@ -53,6 +55,10 @@ def name_values(
         return Annotation(mask.path, mask.values or table, classes, mask.kind if mask.values else kind, mask.detail)
 
     return [replace(record, mask=finish(record.mask)) if record.mask else record for record in records], classes
+
+
+def _held(masks: Sequence[Annotation]) -> list[set[int]]:
+    return [set() if isinstance(found, UserError) else set(found.counts) for found in survey_masks(masks)]
 
 
 def _complete(table: Table, masks: list[Annotation], nameless: bool, root: Path, reading: Reading) -> Table:

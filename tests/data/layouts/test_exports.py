@@ -2,11 +2,13 @@ import json
 
 import numpy as np
 import pytest
+import torch
 
 from monai_surg.data import read_catalogue, read_frame, read_labels
 from monai_surg.data.checks.findings import examine
 from monai_surg.data.masks import mask_digest
 from monai_surg.errors import UserError
+from monai_surg.losses.partial import merge_uncovered
 from monai_surg.media import limits
 from monai_surg.media.video_writer import write_video
 from tests import exports
@@ -53,6 +55,32 @@ def test_a_coco_box_is_no_mask(tmp_path):
     first, second, *_ = read_catalogue(rewrite_coco(tmp_path, boxes_only)).records
     assert first.mask is None
     assert second.mask.covers == ("liver",)
+
+
+def coco_with_a_box(root):
+    return rewrite_coco(root, lambda d: d["annotations"].append({"image_id": 0, "category_id": 180, "bbox": [1] * 4}))
+
+
+def supervisely_with_a_box(root):
+    path = exports.supervisely(root) / "ds" / "ann" / "video01_frame_0.png.json"
+    document = json.loads(path.read_text())
+    document["objects"].append({"classTitle": "gallbladder", "geometryType": "rectangle"})
+    text(path, document)
+    return root
+
+
+def table_of_livers(root):
+    return text(exports.plain(root) / "list.csv", "image,mask,patient,classes\nvideo01/f0.png,video01/f0.png,1,liver")
+
+
+@pytest.mark.parametrize("write", [coco_with_a_box, supervisely_with_a_box, table_of_livers])
+def test_a_class_that_is_partly_outlined_costs_a_perfect_prediction_nothing(tmp_path, write):
+    mask = read_catalogue(write(tmp_path)).records[0].mask
+    assert mask.covers == ("liver",)
+    perfect = 50.0 * torch.nn.functional.one_hot(torch.from_numpy(truth(KEYS[0])).long()).permute(2, 0, 1)[None]
+    merged = merge_uncovered(perfect, torch.tensor([True, True, False]).view(1, 3, 1, 1))
+    labels = torch.from_numpy(read_labels(mask, exports.CLASSES)).long()[None]
+    assert torch.nn.functional.cross_entropy(merged, labels) == pytest.approx(0, abs=1e-6)
 
 
 def test_editing_one_coco_frame_changes_its_key_alone(tmp_path):

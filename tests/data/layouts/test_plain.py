@@ -2,6 +2,7 @@ import shutil
 
 import numpy as np
 import pytest
+from PIL import Image
 
 from monai_surg.data import read_catalogue, read_frame
 from monai_surg.data.loading import inspect_catalogue
@@ -29,6 +30,17 @@ def test_a_binary_mask_of_one_class_is_foreground(root, value, listed):
     catalogue = read_catalogue(root, classes="liver")
     assert catalogue.classes == ("liver",)
     np.testing.assert_array_equal(labels_of(catalogue, "liver")[0], truth(KEYS[0]) > 0)
+
+
+@pytest.mark.parametrize("listed", [None, {"liver": 1, "ignore": 255}, {"liver": 255}])
+def test_white_is_the_structure_whatever_the_order_of_the_palette(root, listed):
+    text(root / "classes.json", listed) if listed else (root / "classes.json").unlink()
+    for key in KEYS:
+        image = Image.fromarray(((truth(key) > 0) ^ key[1]).astype(np.uint8)).convert("P")
+        image.putpalette([255 * key[1]] * 3 + [255 - 255 * key[1]] * 3)
+        save(root / "masks/{}/f{}.png".format(*key), image)
+    found = labels_of(read_catalogue(root, classes="liver"), "liver")
+    np.testing.assert_array_equal(found, [truth(key) > 0 for key in KEYS])
 
 
 def test_where_255_has_two_readings_both_are_offered(root):
