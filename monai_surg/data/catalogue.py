@@ -3,7 +3,7 @@
 import re
 import unicodedata
 from collections.abc import Iterable, Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from pathlib import Path
 
 from monai_surg.errors import UserError, suggest
@@ -17,7 +17,8 @@ Values = Mapping[int, str | None]
 class Annotation:
     """Where a frame's mask is and how to read it.
 
-    Attributes:
+    Args:
+        path: the file that holds the mask.
         values: the class of each pixel value: a name, `BACKGROUND`, or None where nothing was annotated.
         covers: the classes that the annotator looked for. Of any other class the mask says nothing.
         kind: which reader in `monai_surg.data.masks` turns the file into pixel values.
@@ -35,9 +36,12 @@ class Annotation:
 class Record:
     """One frame.
 
-    Attributes:
+    Args:
         name: a relative path without a suffix, unique in its catalogue. Predictions are saved under it.
-        image: an image file, or the video or stack that holds frame number `frame`.
+        patient: whose operation it shows.
+        image: an image file, or the video or stack that holds the frame.
+        frame: its index in that video or stack, from 0.
+        mask: its annotation, if it has one.
         split: "train", "val" or "test", where the data or `assign_splits` has said.
         source: which of several data sets it came from.
     """
@@ -58,16 +62,21 @@ class Record:
 
 @dataclass(frozen=True, slots=True)
 class Catalogue:
-    """The frames of one or more data sets, and the names of their classes without the background.
+    """The frames of one or more data sets.
 
-    Attributes:
+    Args:
+        records: one for each frame.
+        classes: the names of the classes, without the background.
+        layout: the name of the format that they were read from.
         notes: what was assumed or passed over in reading, for the user to see.
+        written_splits: the splits that the user wrote down, by patient. Some of these patients may have no frames.
     """
 
     records: tuple[Record, ...]
     classes: tuple[str, ...]
     layout: str
     notes: tuple[str, ...] = ()
+    written_splits: Mapping[str, str] = field(default_factory=dict)
 
     def find_classes(self, names: str | Sequence[str] | None) -> tuple[str, ...]:
         """Return the data's own spelling of each name, given as a sequence or with commas. None means all."""

@@ -1,9 +1,9 @@
 """Which frames a run trains on, which it is scored on, and which it must never see."""
 
 import logging
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, replace
-from functools import cached_property
+from functools import cache, cached_property
 from pathlib import Path
 from typing import Any
 
@@ -13,7 +13,7 @@ from monai_surg.data.catalogue import Catalogue, Record
 from monai_surg.data.checks.findings import check_for_training
 from monai_surg.data.checks.leaks import HeldOutFrames
 from monai_surg.data.frames import is_video
-from monai_surg.data.hashing import digest, file_digest
+from monai_surg.data.hashing import digest, file_digest, sampled_digest
 from monai_surg.data.intervals import Intervals, read_intervals
 from monai_surg.data.loading import read_catalogue
 from monai_surg.data.masks import mask_digest
@@ -29,10 +29,15 @@ logger = logging.getLogger(__name__)
 class Selection:
     """The data of one run.
 
-    Attributes:
+    Args:
+        classes: those that the model is trained for.
+        labelled: the training frames with masks.
+        unlabelled: the pool of training frames that are used without masks.
+        validation: the validation patients' frames with masks.
+        test: the test patients' frames with masks.
         held_out: every frame of the validation and test patients, with or without a mask.
-        merged: whether the model has one output for all of `classes`.
         pixels: for each labelled record's name, the pixel count of each class that it shows.
+        merged: whether the model has one output for all of `classes`.
     """
 
     classes: tuple[str, ...]
@@ -47,10 +52,18 @@ class Selection:
     @cached_property
     def fingerprint(self) -> str:
         """A hash of the frames, the masks and their roles that holds nothing of their names."""
+        return self._fingerprint(file_digest)
+
+    @property
+    def sampled_fingerprint(self) -> str:
+        """The fingerprint as format 1 of the resume state holds it, in which large files were only sampled."""
+        return self._fingerprint(cache(sampled_digest))
+
+    def _fingerprint(self, hash_file: Callable[[Path], str]) -> str:
         return digest(
             self.classes,
             *(
-                sorted(digest(file_digest(r.image), r.frame, r.mask and mask_digest(r.mask)) for r in records)
+                sorted(digest(hash_file(r.image), r.frame, r.mask and mask_digest(r.mask)) for r in records)
                 for records in (self.labelled, self.unlabelled, self.validation)
             ),
         )
@@ -79,6 +92,7 @@ def select_data(
     fixed_pool: bool = False,
     val_patients: Sequence[str] | None = None,
     test_patients: Sequence[str] | None = None,
+    all_patients: bool = False,
     unlabelled_rate: float = 1.0,
     exclude: str | Path | None = None,
     seed: int = 0,
@@ -95,12 +109,17 @@ def select_data(
         fixed_pool: put every training frame in the pool, so that it does not change with `labelled_fraction`.
         val_patients: in place of the data's own validation patients, who are then trained on.
         test_patients: kept out of training, validation and the pool, besides the data's own.
+        all_patients: train on every patient outside the test set, and leave the validation set empty.
         unlabelled_rate: frames a second taken from unlabelled video.
         exclude: a CSV of the times in the videos that are kept out of the pool.
         options: passed to `read_catalogue`.
     """
     catalogue = read_catalogue(dataset_dir, classes=classes, **(options or {}))
     catalogue = assign_splits(hold_out(catalogue, test_patients), seed=split_seed, val_patients=val_patients)
+    if all_patients:
+        if val_patients:
+            raise UserError("--all-patients leaves nobody to validate on. Leave out either it or val_patients.")
+        catalogue = assign_splits(catalogue, val_patients=())
     wanted = catalogue.find_classes(classes)
     unseen = tuple(record for record in catalogue.records if record.split != "train")
     held_out = {record.patient for record in unseen}
@@ -122,7 +141,13 @@ def select_data(
         pool = _outside(pool, intervals)
     validation, test = ([record for record in annotated if record.split == split] for split in ("val", "test"))
     where = dataset_dir if isinstance(dataset_dir, str | Path) else ", ".join(map(str, dataset_dir))
-    if not labelled or not validation:
+    if not validation and not all_patients and len(by_patient(labelled)) > 1:
+        cause = "val_patients is empty" if val_patients is not None else f"In {where}, no validation patient has masks"
+        raise UserError(
+            f"{cause}. Name some under 'val' in split.json or with --set val_patients=NAME, "
+            "or pass --all-patients to train without validation."
+        )
+    if not labelled or not (validation or all_patients):
         raise UserError(
             f"{where} has masks for {len(by_patient(labelled))} training and {len(by_patient(validation))} "
             "validation patients. A model is scored on a patient it has not seen: outline frames of at least two."

@@ -1,7 +1,7 @@
 """Splits by patient, and seeded nested fractions within a patient."""
 
 from collections import defaultdict
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import replace
 from itertools import zip_longest
 
@@ -58,7 +58,8 @@ def assign_splits(catalogue: Catalogue, *, seed: int = 0, val_patients: Sequence
     """Give every record a split, by patient.
 
     Each data set's own split is kept. Without one, ten or more labelled patients are split 60/20/20, and fewer into
-    training and validation. `val_patients` replaces the validation set; the data's other test patients stay out.
+    training and validation. A patient whom the user wrote down for training is never drawn for validation.
+    `val_patients` replaces the validation set, even when it is empty; the data's other test patients stay out.
     """
     refuse(split_conflicts(catalogue.records))
     own = {record.patient: record.split for record in catalogue.records if record.split}
@@ -72,9 +73,9 @@ def assign_splits(catalogue: Catalogue, *, seed: int = 0, val_patients: Sequence
             sources[frames[0].source].append(patient)
         splits = dict(own)
         for patients in sources.values():
-            splits |= _draw(patients, own, seed)
+            splits |= _draw(patients, own, catalogue.written_splits, seed)
         if "val" not in map(splits.get, labelled):  # each data set is one patient
-            splits |= _draw(list(labelled), splits, seed)
+            splits |= _draw(list(labelled), splits, catalogue.written_splits, seed)
     records = tuple(replace(record, split=splits.get(record.patient, "train")) for record in catalogue.records)
     return replace(catalogue, records=records)
 
@@ -95,13 +96,14 @@ def _find(setting: str, names: Sequence[str], patients: list[str], otherwise: st
     return [name if name in patients else known[patient_key(name)] for name in wanted]
 
 
-def _draw(patients: list[str], own: dict[str, str], seed: int) -> dict[str, str]:
+def _draw(patients: list[str], own: dict[str, str], written: Mapping[str, str], seed: int) -> dict[str, str]:
     """Return the held-out patients that a data set needs besides its own."""
     stated = {own.get(patient) for patient in patients} - {None}
     free = shuffled((patient for patient in patients if own.get(patient) != "test"), seed)
     if "val" in stated or len(free) < 2:
         return {}
     fifth = max(round(len(free) / 5), 1)
+    free = [patient for patient in free if patient not in written]
     test = free[fifth : 2 * fifth] if not stated and len(free) >= _PATIENTS_FOR_A_TEST_SET else []
     return dict.fromkeys(free[:fifth], "val") | dict.fromkeys(test, "test")
 

@@ -1,8 +1,10 @@
-"""What each mask and each frame holds, read once and then remembered."""
+"""Summaries of masks and frames, made on all cores and cached by content, so that each file is read once."""
 
 import json
-from collections.abc import Iterator, Sequence
-from typing import NamedTuple
+import sqlite3
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import closing, contextmanager
+from typing import NamedTuple, TypeVar
 
 import numpy as np
 
@@ -11,12 +13,21 @@ from monai_surg.data.checks.signatures import LENGTH, signatures
 from monai_surg.data.frames import is_video, read_frames
 from monai_surg.data.hashing import digest, file_digest
 from monai_surg.data.masks import count_values, read_mask, values_digest
-from monai_surg.data.memory import recall
-from monai_surg.errors import UserError
+from monai_surg.errors import UserError, explain
+from monai_surg.files import cache_folder
 from monai_surg.media.images import image_shape
+from monai_surg.progress import track
+from monai_surg.threads import READERS, in_threads
 
-_ENOUGH = (120, 160)
-_MOST_VALUES = 1024  # a photograph in place of a mask has far more, and a few of them tell the story
+T = TypeVar("T")
+R = TypeVar("R")
+
+_FILE = "summaries-4.sqlite"  # raise the number whenever a summary of the same file would change
+_MOST_ROWS = 400_000
+_BATCH = 32
+_SAVED_EVERY = 4096
+_LEAST_SHAPE = (120, 160)
+_MOST_VALUES = 1024  # a photograph in place of a mask has far more, and a few are enough for the message
 
 
 class MaskSummary(NamedTuple):
@@ -34,31 +45,90 @@ class FrameSummary(NamedTuple):
 
 
 def survey_masks(masks: Sequence[Annotation]) -> list[MaskSummary | UserError]:
-    """Read every mask."""
+    """Return each mask's summary, or the error that reading it gave."""
 
-    def work(some: Sequence[Annotation]) -> Iterator[bytes]:
+    def summarise(some: Sequence[Annotation]) -> Iterator[bytes]:
         for values in map(read_mask, some):
             yield json.dumps([values.shape, list(count_values(values).items())[:_MOST_VALUES]]).encode()
 
-    def unpack(fact: bytes) -> MaskSummary:
-        (height, width), counts = json.loads(fact)
+    def unpack(packed: bytes) -> MaskSummary:
+        (height, width), counts = json.loads(packed)
         return MaskSummary((height, width), dict(counts))
 
-    facts = recall(masks, values_digest, work, "Reading masks")
-    return [unpack(fact) if isinstance(fact, bytes) else fact for fact in facts]
+    found = _cached(masks, values_digest, summarise, "Reading masks")
+    return [unpack(each) if isinstance(each, bytes) else each for each in found]
 
 
 def survey_frames(records: Sequence[Record]) -> list[FrameSummary | UserError]:
-    """Read every frame."""
+    """Return each frame's summary, or the error that reading it gave."""
 
-    def work(some: Sequence[Record]) -> Iterator[bytes]:
-        for record, frame in zip(some, read_frames(some, at_least=_ENOUGH), strict=True):
+    def summarise(some: Sequence[Record]) -> Iterator[bytes]:
+        for record, frame in zip(some, read_frames(some, at_least=_LEAST_SHAPE), strict=True):
             shape = frame.shape[1:] if is_video(record.image) else image_shape(record.image)
             yield np.array(shape, "<i4").tobytes() + signatures(frame).tobytes()
 
-    def unpack(fact: bytes) -> FrameSummary:
-        height, width = np.frombuffer(fact, "<i4", 2).tolist()
-        return FrameSummary((height, width), np.frombuffer(fact, np.int8, offset=8).reshape(-1, LENGTH))
+    def unpack(packed: bytes) -> FrameSummary:
+        height, width = np.frombuffer(packed, "<i4", 2).tolist()
+        return FrameSummary((height, width), np.frombuffer(packed, np.int8, offset=8).reshape(-1, LENGTH))
 
-    facts = recall(records, lambda record: digest(file_digest(record.image), record.frame), work, "Reading frames")
-    return [unpack(fact) if isinstance(fact, bytes) else fact for fact in facts]
+    found = _cached(
+        records, lambda record: digest(file_digest(record.image), record.frame), summarise, "Reading frames"
+    )
+    return [unpack(each) if isinstance(each, bytes) else each for each in found]
+
+
+def _cached(
+    items: Sequence[T], key: Callable[[T], str], summarise: Callable[[Sequence[T]], Iterator[bytes]], title: str
+) -> list[bytes | UserError]:
+    """Look each item up by its `key`. `summarise` gets the missing ones in runs, so a video's frames share a pass."""
+
+    def batch(start: int) -> tuple[list[bytes | UserError], list[tuple[str, bytes]]]:
+        some = items[start : start + _BATCH]
+        keys = _past_errors(some, lambda rest: map(key, rest))
+        asked = [found for found in keys if isinstance(found, str)]
+        with _database() as database:
+            known = dict(database.execute(f"SELECT * FROM cache WHERE key IN ({','.join('?' * len(asked))})", asked))
+        new = {k: item for k, item in zip(keys, some, strict=True) if isinstance(k, str) and k not in known}
+        known.update(zip(new, _past_errors(list(new.values()), summarise), strict=True))
+        rows = [(k, known[k]) for k in new if isinstance(known[k], bytes)]
+        return [known[k] if isinstance(k, str) else k for k in keys], rows
+
+    with _database() as database:
+        database.execute("CREATE TABLE IF NOT EXISTS cache (key TEXT UNIQUE, summary BLOB)")
+    results: list[bytes | UserError] = []
+    unsaved: list[tuple[str, bytes]] = []
+    starts = range(0, len(items), _BATCH)
+    with closing(in_threads(batch, starts, READERS)) as batches:
+        for found, rows in track(batches, title, len(starts)):
+            results += found
+            unsaved += rows
+            if unsaved and (len(unsaved) >= _SAVED_EVERY or len(results) == len(items)):
+                with _database() as database:
+                    database.executemany("INSERT OR REPLACE INTO cache VALUES (?, ?)", unsaved)
+                    database.execute(
+                        "DELETE FROM cache WHERE rowid <= (SELECT max(rowid) FROM cache) - ?", [_MOST_ROWS]
+                    )
+                unsaved = []
+    return results
+
+
+def _past_errors(items: Sequence[T], work: Callable[[Sequence[T]], Iterator[R]]) -> list[R | UserError]:
+    """Return `work`'s results, with an error in place of each item that cannot be read."""
+    results: list[R | UserError] = []
+    while len(results) < len(items):
+        try:
+            for result in work(items[len(results) :]):
+                results.append(result)
+        except (UserError, OSError) as error:
+            results.append(UserError(explain(error) or str(error)))
+    return results[: len(items)]
+
+
+@contextmanager
+def _database() -> Iterator[sqlite3.Connection]:
+    path = cache_folder("checks") / _FILE
+    try:
+        with closing(sqlite3.connect(path, timeout=60)) as database, database:
+            yield database
+    except sqlite3.Error as error:
+        raise UserError(f"{path} cannot be used ({error}). Delete it, and check the free space there.") from error

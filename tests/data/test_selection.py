@@ -1,3 +1,4 @@
+import json
 import shutil
 
 import pytest
@@ -95,3 +96,24 @@ def test_a_merged_output_learns_only_from_masks_that_cover_all_its_classes(datas
     options = {"classes": "liver,gallbladder", "val_patients": ["patient00"]}
     apart, merged = (select_data([dataset, liver_only], merged=merged, **options) for merged in (False, True))
     assert (len(apart.labelled), len(merged.labelled)) == (18, 16)
+
+
+def test_a_written_split_is_obeyed_or_refused(tmp_path):
+    root = write_dataset(tmp_path, patients=4, frames=1, size=(48, 80))
+    everyone = ["patient00", "patient01", "patient02", "patient03"]
+    (root / "split.json").write_text(json.dumps({"train": everyone}))
+    with pytest.raises(UserError, match=r"no validation patient.*val_patients=NAME.*--all-patients"):
+        select_data(root)
+    assert [record.patient for record in select_data(root, val_patients="patient02").validation] == ["patient02"]
+    assert [record.patient for record in select_data(root, all_patients=True).labelled] == everyone
+    for left_out in everyone:
+        (root / "split.json").write_text(json.dumps({"train": sorted(set(everyone) - {left_out})}))
+        assert [record.patient for record in select_data(root).validation] == [left_out]
+    with pytest.raises(UserError, match="val_patients is empty"):
+        select_data(root, val_patients=())
+
+
+def test_training_on_all_patients_keeps_the_test_set(tmp_path):
+    root = write_dataset(tmp_path, patients=10, frames=1, size=(48, 80))
+    usual, everyone = select_data(root), select_data(root, all_patients=True)
+    assert (len(everyone.labelled), everyone.validation, everyone.test) == (8, (), usual.test)

@@ -7,7 +7,7 @@ from dataclasses import dataclass, field, replace
 from pathlib import Path
 
 from monai_surg.data.catalogue import BACKGROUND, Catalogue, Record
-from monai_surg.data.checks.leaks import HeldOutFrames, affordable, describe_leak
+from monai_surg.data.checks.leaks import HeldOutFrames, describe_leak, quick_sample
 from monai_surg.data.frames import is_video
 from monai_surg.data.hashing import file_digest
 from monai_surg.data.masks import require_known_values, require_same_shape
@@ -19,7 +19,7 @@ logger = logging.getLogger(__name__)
 
 @dataclass
 class Findings:
-    """What a look at the files found.
+    """The figures and problems that `examine` found.
 
     Attributes:
         pixels: for each labelled record's name, the pixel count of each class that it shows.
@@ -51,25 +51,25 @@ def examine(catalogue: Catalogue, unlabelled: Sequence[Record] = (), *, everythi
     held_out = [record for record in catalogue.records if record.split in ("val", "test")]
     learnt = [*(record for record in catalogue.records if record.split not in ("val", "test")), *unlabelled]
     index = HeldOutFrames(held_out, everything=everything)
-    read = learnt if everything else affordable(learnt)
-    facts = survey_frames(read)
+    read = learnt if everything else quick_sample(learnt)
+    summaries = survey_frames(read)
 
     findings = Findings()
     shapes = {}
-    for record, fact in zip([*index.records, *read], [*index.facts, *facts], strict=True):
-        if isinstance(fact, UserError):
-            findings.problems.append(str(fact))
+    for record, summary in zip([*index.records, *read], [*index.summaries, *summaries], strict=True):
+        if isinstance(summary, UserError):
+            findings.problems.append(str(summary))
             continue
-        findings.sizes[fact.shape] += 1
-        findings.blank += not len(fact.signatures)
+        findings.sizes[summary.shape] += 1
+        findings.blank += not len(summary.signatures)
         if record.mask:
-            shapes[record.name] = fact.shape
+            shapes[record.name] = summary.shape
     _examine_masks(catalogue, shapes, findings)
 
     copies = [
         (record, original)
-        for record, fact in zip(read, facts, strict=True)
-        if isinstance(fact, FrameSummary) and (original := index.find(fact.signatures))
+        for record, summary in zip(read, summaries, strict=True)
+        if isinstance(summary, FrameSummary) and (original := index.find(summary.signatures))
     ]
     leaks = defaultdict(list)
     for copy, original in copies or _same_videos(learnt, held_out):
@@ -81,18 +81,18 @@ def examine(catalogue: Catalogue, unlabelled: Sequence[Record] = (), *, everythi
 
 def _examine_masks(catalogue: Catalogue, shapes: dict[str, tuple[int, int]], findings: Findings) -> None:
     labelled = [(record.name, record.mask) for record in catalogue.records if record.mask]
-    for (name, mask), fact in zip(labelled, survey_masks([mask for _, mask in labelled]), strict=True):
-        if isinstance(fact, UserError):
-            findings.problems.append(str(fact))
+    for (name, mask), summary in zip(labelled, survey_masks([mask for _, mask in labelled]), strict=True):
+        if isinstance(summary, UserError):
+            findings.problems.append(str(summary))
             continue
         pixels = findings.pixels[name] = {}
-        for value, count in fact.counts.items():
+        for value, count in summary.counts.items():
             if (shown := mask.values.get(value)) and shown != BACKGROUND:
                 pixels[shown] = pixels.get(shown, 0) + count
         with collecting(findings.problems):
-            require_same_shape(mask, fact.shape, shapes.get(name, fact.shape))
+            require_same_shape(mask, summary.shape, shapes.get(name, summary.shape))
         with collecting(findings.problems):
-            require_known_values(mask, fact.counts)
+            require_known_values(mask, summary.counts)
 
 
 def _same_videos(learnt: Sequence[Record], held_out: Sequence[Record]) -> list[tuple[Record, Record]]:

@@ -18,7 +18,7 @@ _STILLS, _VIDEO_FRAMES = 1000, 128
 _ROLES = {"val": "validation", "test": "test"}
 
 
-def affordable(records: Sequence[Record], *, video_frames: int = 0) -> list[Record]:
+def quick_sample(records: Sequence[Record], *, video_frames: int = 0) -> list[Record]:
     """Return every labelled record, and as many of the others, evenly spread, as can be read in seconds."""
     kept = [record for record in records if record.mask]
     for from_video, most in ((False, _STILLS), (True, video_frames)):
@@ -38,13 +38,15 @@ class HeldOutFrames:
 
     Attributes:
         records: those that were indexed.
-        facts: of each of them.
+        summaries: of each of them.
     """
 
     def __init__(self, records: Iterable[Record], *, everything: bool = False) -> None:
-        self.records = list(records) if everything else affordable(list(records), video_frames=_VIDEO_FRAMES)
-        self.facts = survey_frames(self.records)
-        found = [(i, fact.signatures) for i, fact in enumerate(self.facts) if isinstance(fact, FrameSummary)]
+        self.records = list(records) if everything else quick_sample(list(records), video_frames=_VIDEO_FRAMES)
+        self.summaries = survey_frames(self.records)
+        found = [
+            (i, summary.signatures) for i, summary in enumerate(self.summaries) if isinstance(summary, FrameSummary)
+        ]
         self._owners = [i for i, some in found for _ in some]
         self._signatures = np.concatenate([np.empty((0, LENGTH), np.int8), *(some for _, some in found)])
         self._planes = np.random.default_rng(0).standard_normal((LENGTH, _TABLES * _BITS), np.float32)

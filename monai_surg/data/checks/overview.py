@@ -47,11 +47,13 @@ def check_data(
 
     labelled = [record for record in catalogue.records if record.name in findings.pixels]
     splits = {split: [record for record in catalogue.records if record.split == split] for split in _SPLITS}
-    if not problems and not all(any(record.mask for record in splits[split]) for split in ("train", "val")):
+    notes = []
+    training, validation = (by_patient(r for r in splits[split] if r.mask) for split in ("train", "val"))
+    if not problems and not validation and len(training) > 1:
+        notes.append("No validation patient has masks. To train, name some under 'val', or pass --all-patients.")
+    elif not problems and not (training and validation):
         alone = "Only one patient has masks" if len(by_patient(labelled)) < 2 else "No training patient has masks"
-        notes = [f"{alone}. That is enough to score a model; to train one, outline frames of a further patient."]
-    else:
-        notes = []
+        notes.append(f"{alone}. That is enough to score a model; to train one, outline frames of a further patient.")
     figures = {name: _class_figures(name, labelled, findings.pixels) for name in wanted}
     if absent := [name for name in wanted if not figures[name]["frames"]["train"]]:
         notes.append(f"No training mask shows {some_of(absent, 6)}. Choose the classes to train with --classes.")

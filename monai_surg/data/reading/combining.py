@@ -38,7 +38,9 @@ def combine(parts: Sequence[tuple[Path, Catalogue]], reading: Reading) -> Catalo
             f"Patients of the same name in several data sets count as one: {some_of(shared)}. "
             f"Set {how_to_set('same_names', 'different_patients')} if they are not."
         )
-    return Catalogue(tuple(records), classes, " + ".join(dict.fromkeys(part.layout for _, part in parts)))
+    layouts = " + ".join(dict.fromkeys(part.layout for _, part in parts))
+    written = {spellings.get(patient_key(name), name): split for name, split in reading.written_splits.items()}
+    return Catalogue(tuple(records), classes, layouts, written_splits=written)
 
 
 def _titles(roots: Sequence[Path]) -> list[str]:

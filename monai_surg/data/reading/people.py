@@ -68,6 +68,8 @@ def _from_tables(records: Sequence[Record], root: Path, reading: Reading) -> Seq
         tails = ("/".join(parts[start:]) for start in range(len(parts)))
         if match := next((rows[tail] for tail in tails if tail in rows), None):
             record = replace(record, patient=match["patient"], split=split_in(match) or record.split)
+            if match["split"] and record.split and reading.options.split != "new":
+                reading.written_splits[record.patient] = record.split
         elif record.patient:
             missing.append(record.name)
         found.append(record)
@@ -98,9 +100,12 @@ def apply_split_file(records: Sequence[Record], root: Path, reading: Reading, *,
         ]
     elif strangers:
         reading.notes.append(f"{path} names patients who have no frames: {some_of(strangers)}.")
-    elif unlisted:
+    elif unlisted and "val" in (split for _, split in listed.values()):
         reading.notes.append(f"{path} leaves out {some_of(unlisted)}, who count as training patients.")
+    elif unlisted:
+        reading.notes.append(f"{path} names no validation patient, so they are drawn from {some_of(unlisted)}.")
     splits = {patient: listed[key][1] for key, patient in patients.items() if key in listed}
+    reading.written_splits |= {patients.get(key, name): split for key, (name, split) in listed.items()}
     return [replace(record, split=splits.get(record.patient, record.split)) for record in records]
 
 

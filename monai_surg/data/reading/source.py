@@ -19,12 +19,14 @@ class Reading:
         wanted: the classes asked for, which name the masks of a data set that has no names of its own.
         problems: what must be put right before training. A reader carries on past them.
         notes: what was assumed or passed over.
+        written_splits: the split that the user wrote down for each patient.
     """
 
     options: ReadOptions
     wanted: tuple[str, ...] = ()
     problems: list[str] = field(default_factory=list)
     notes: list[str] = field(default_factory=list)
+    written_splits: dict[str, str] = field(default_factory=dict)
 
 
 def entries(folder: Path) -> list[Path]:
