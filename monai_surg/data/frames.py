@@ -1,4 +1,4 @@
-"""The pixels of records, whether they are stills or frames of a video or a stack."""
+"""Reading the frames of records, whether they are stills or part of a video or a stack."""
 
 from collections.abc import Iterable, Iterator
 from itertools import groupby

@@ -1,50 +1,30 @@
 """Recognising a data set's layout and reading it into a catalogue."""
 
+import pkgutil
 from collections.abc import Sequence
 from dataclasses import replace
+from importlib import import_module
 from pathlib import Path
-from types import ModuleType
 from typing import Any
 
+from monai_surg.data import layouts
 from monai_surg.data.catalogue import Catalogue, Record, split_names
 from monai_surg.data.datalist import RESTORED
-from monai_surg.data.layouts import (
-    cholecseg8k,
-    coco,
-    cvat,
-    decathlon,
-    dresden,
-    endoscapes,
-    monai_label,
-    plain,
-    supervisely,
-    table,
-)
 from monai_surg.data.options import ReadOptions, how_to_set
 from monai_surg.data.reading.combining import combine
-from monai_surg.data.reading.empty import settle_empty_masks
+from monai_surg.data.reading.layout import MASK_FOLDERS, Layout, Reading, entries, folders, named
+from monai_surg.data.reading.mask_values import settle_empty_masks
 from monai_surg.data.reading.people import apply_split_file, find_patients
-from monai_surg.data.reading.source import Reading, entries, folders, named
 from monai_surg.data.splits import split_conflicts
 from monai_surg.data.tables import well_formed
 from monai_surg.data.unlabelled import FRAME_SUFFIXES
 from monai_surg.errors import UserError, refuse, suggest
-from monai_surg.media.images import list_files
+from monai_surg.media.images import IMAGE_SUFFIXES, list_files
 
-# In the order in which they are tried: published sets hold lists and folders that would pass for the later ones.
-_LAYOUTS = {
-    "endoscapes": endoscapes,
-    "cholecseg8k": cholecseg8k,
-    "cvat": cvat,
-    "supervisely": supervisely,
-    "monai_label": monai_label,
-    "dresden": dresden,
-    "coco": coco,
-    "datalist": decathlon,
-    "csv": table,
-    "plain": plain,
-}
-_FROM_A_FILE = (coco, decathlon, table)
+_DECLARED = [
+    import_module(f"{layouts.__name__}.{found.name}").LAYOUT for found in pkgutil.iter_modules(layouts.__path__)
+]
+LAYOUTS: dict[str, Layout] = {layout.name: layout for layout in sorted(_DECLARED, key=lambda layout: layout.order)}
 
 Data = str | Path | Sequence[str | Path]
 
@@ -53,8 +33,9 @@ def read_catalogue(data: Data, *, classes: str | Sequence[str] | None = None, **
     """Read one or more data sets, each a folder or a list in any known layout.
 
     Args:
+        data: the path of each data set.
         classes: the classes that will be asked for. One name names masks that have one class and no list of classes.
-        options: the fields of `ReadOptions`, which settle what the files leave open.
+        options: the fields of `ReadOptions`, which choose where files can be read in two ways.
     """
     catalogue, problems = inspect_catalogue(data, classes=classes, **options)
     refuse(problems)
@@ -77,44 +58,46 @@ def inspect_catalogue(
 
 
 def _read(root: Path, reading: Reading, *, alone: bool) -> Catalogue:
-    root, name = _recognise(root, reading)
-    layout, problems_before = _LAYOUTS[name], len(reading.problems)
-    with well_formed(root, f"in the {name} layout"):
+    root, layout = _recognise(root, reading)
+    problems_before = len(reading.problems)
+    with well_formed(root, f"in the {layout.name} layout"):
         catalogue = layout.read(root, reading)
     if not any(record.mask for record in catalogue.records) and len(reading.problems) == problems_before:
         raise _no_masks(root)
     home = root if root.is_dir() else root.parent
     records = _distinct(catalogue.records, root, reading)
-    records = find_patients(records, home, reading, use_tables=layout not in (table, decathlon), alone=alone)
+    records = find_patients(records, home, reading, use_tables=not layout.lists_patients, alone=alone)
     if reading.options.split == "new":
         records = [replace(record, split=None) for record in records]
     elif catalogue.layout != RESTORED:
-        records = apply_split_file(records, home, reading, typed=layout is not monai_label)
+        records = apply_split_file(records, home, reading, typed=not layout.may_lack_patients)
     if catalogue.layout != RESTORED or reading.options.empty_masks:
-        records = settle_empty_masks(records, root, reading)
+        records = settle_empty_masks(records, root, reading, every_frame=layout.exports_every_frame)
     return replace(catalogue, records=tuple(records))
 
 
-def _recognise(root: Path, reading: Reading) -> tuple[Path, str]:
+def _recognise(root: Path, reading: Reading) -> tuple[Path, Layout]:
     """Return the data set's top folder, which an archive may have put one folder down, and its layout."""
     if not root.exists():
         raise UserError(f"{root} does not exist. Give the folder that holds the frames and masks, or a list of them.")
     forced = reading.options.layout
-    if forced and forced not in _LAYOUTS:
-        raise UserError(f"There is no layout '{forced}'.{suggest(forced, _LAYOUTS)} Use one of: {', '.join(_LAYOUTS)}.")
+    if forced and forced not in LAYOUTS:
+        raise UserError(f"There is no layout '{forced}'.{suggest(forced, LAYOUTS)} Use one of: {', '.join(LAYOUTS)}.")
     below = folders(root)
     inner = below[0] if len(below) == 1 == len(entries(root)) else None
-    for name, layout in _LAYOUTS.items():
-        if forced in (None, name) and (root.is_dir() or layout in _FROM_A_FILE):
-            if inner and _is_whole(inner, layout):
-                return inner, name
-            if layout.recognises(root):
-                if not forced and layout is coco and root.is_dir() and plain.has_mask_files(root):
-                    raise UserError(
-                        f"{root} has both a COCO file and a folder of masks. "
-                        f"Set {how_to_set('layout', 'coco')} or {how_to_set('layout', 'plain')}."
-                    )
-                return root, name
+    for name, layout in LAYOUTS.items():
+        if forced in (None, name) and (root.is_dir() or layout.reads_file):
+            if inner and layout.recognises(inner) and _is_top_folder(inner, layout):
+                root = inner
+            elif not layout.recognises(root):
+                continue
+            masks = named(root, *MASK_FOLDERS) if layout.rivals_mask_folder and not forced else []
+            if any(list_files(folder, IMAGE_SUFFIXES) for folder in masks):
+                raise UserError(
+                    f"{root} has both annotations in the {name} layout and a folder of masks. "
+                    f"Set {how_to_set('layout', name)} or {how_to_set('layout', 'plain')}."
+                )
+            return root, layout
     if forced:
         raise UserError(f"{root} is not in the {forced} layout. Leave that option out to have the layout recognised.")
     if list_files(root, FRAME_SUFFIXES):
@@ -125,12 +108,8 @@ def _recognise(root: Path, reading: Reading) -> tuple[Path, str]:
     )
 
 
-def _is_whole(inner: Path, layout: ModuleType) -> bool:
-    """Whether a lone sub-folder is the data set itself, and not its one patient, task or organ."""
-    if layout is plain:
-        by_patient = any(map(folders, named(inner, *plain.IMAGE_FOLDERS)))
-        return (by_patient or bool(named(inner, "classes.json", "split.json"))) and plain.recognises(inner)
-    return layout.recognises(inner) and (layout is coco or not layout.recognises(inner.parent))
+def _is_top_folder(inner: Path, layout: Layout) -> bool:
+    return layout.is_top_folder(inner) if layout.is_top_folder else not layout.recognises(inner.parent)
 
 
 def _no_masks(root: Path) -> UserError:

@@ -1,4 +1,4 @@
-"""The answers to what a data set's files leave open."""
+"""Options that choose how a data set is read where its files are ambiguous."""
 
 import re
 from collections.abc import Mapping
@@ -26,9 +26,16 @@ def how_to_set(name: str, value: str) -> str:
 class ReadOptions:
     """The options of `read_catalogue`. docs/data.md says when each is needed.
 
-    Attributes:
+    Args:
+        layout: the name of a layout, in place of recognising one.
         patient_pattern: searched for in each frame's name; its first group, or else the match, is the patient.
-        merge: the new name of each class that is merged. `rename` is the same, and is applied first.
+        merge: the new name of each class that is merged.
+        rename: the same, applied first.
+        value_255: whether an unnamed 255 is "foreground" or "unlabelled".
+        empty_masks: whether an empty mask means that the classes are "absent", or that the frame is "unlabelled".
+        split: "own" keeps the data's split, and "new" draws another.
+        first_frame: whether masks number a video's frames from "0" or "1".
+        same_names: whether a name in two data sets is the "same_patient" or "different_patients".
     """
 
     layout: str | None = None

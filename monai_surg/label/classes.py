@@ -4,7 +4,7 @@ from collections.abc import Sequence
 
 from monai_surg.data.catalogue import BACKGROUND, class_key
 from monai_surg.data.reading.class_lists import meaning
-from monai_surg.data.reading.numbered import listed_classes
+from monai_surg.data.reading.mask_values import listed_classes
 from monai_surg.errors import UserError
 from monai_surg.files import write_json
 from monai_surg.label.studies import FINAL, ORIGINAL, Studies

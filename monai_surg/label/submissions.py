@@ -9,8 +9,8 @@ import numpy as np
 from monai_surg.data.catalogue import BACKGROUND, Annotation, Record, class_key
 from monai_surg.data.masks import count_values, read_mask, show_values
 from monai_surg.data.options import ReadOptions
-from monai_surg.data.reading.numbered import name_values
-from monai_surg.data.reading.source import Reading
+from monai_surg.data.reading.layout import Reading
+from monai_surg.data.reading.mask_values import name_values
 from monai_surg.errors import UserError, refuse
 from monai_surg.label.answers import VOLUME_SUFFIXES, require_upright
 from monai_surg.media.images import IGNORE, image_shape, read_values, suffix_of

@@ -1,4 +1,4 @@
-"""Limits above anything real, checked before the work that they guard."""
+"""Limits on the size of inputs, checked from a file's size or header before it is read."""
 
 from pathlib import Path
 

@@ -1,1 +1,1 @@
-"""One reader for each format of labelled data."""
+"""One module for each format of data set. Each declares its `LAYOUT`, and is found by being here."""

@@ -5,8 +5,8 @@ from dataclasses import replace
 from pathlib import Path
 
 from monai_surg.data.catalogue import BACKGROUND, Catalogue, classes_of
+from monai_surg.data.reading.layout import Layout, Reading
 from monai_surg.data.reading.pairing import by_name, pair, with_values
-from monai_surg.data.reading.source import Reading
 from monai_surg.media.images import list_files
 
 _MASK = "_watershed_mask"  # `_endo_mask.png` is the annotator's strokes alone
@@ -46,3 +46,6 @@ def read(root: Path, reading: Reading) -> Catalogue:
 def _patient(image: Path) -> str:
     found = re.match(r"video\d+", image.absolute().parent.name)
     return found[0] if found else ""
+
+
+LAYOUT = Layout("cholecseg8k", recognises, read, order=10)

@@ -11,16 +11,12 @@ from monai_surg.data.catalogue import BACKGROUND, Annotation, Catalogue, Record,
 from monai_surg.data.frames import frame_shape
 from monai_surg.data.patients import split_named
 from monai_surg.data.reading.class_lists import meaning
-from monai_surg.data.reading.source import Reading, entries, folders, listed_names, locate, patients_by_name
+from monai_surg.data.reading.layout import Layout, Reading, entries, folders, listed_names, locate, patients_by_name
 from monai_surg.data.tables import read_document
 from monai_surg.errors import UserError
 from monai_surg.media.limits import require_few_classes
 
 _SIGNS = re.compile(rb'"(categories|category_id|file_name)"\s*:')
-
-
-def recognises(root: Path) -> bool:
-    return bool(_files(root))
 
 
 def read(root: Path, reading: Reading) -> Catalogue:
@@ -107,3 +103,15 @@ def _outline(entry: dict[str, Any]) -> Any:
         polygons = outline if isinstance(outline[0], list) else [outline]
         return [polygon for polygon in polygons if len(polygon) >= 6]
     return outline
+
+
+LAYOUT = Layout(
+    "coco",
+    lambda root: bool(_files(root)),
+    read,
+    order=60,
+    reads_file=True,
+    is_top_folder=lambda _: True,
+    exports_every_frame=True,
+    rivals_mask_folder=True,
+)

@@ -8,17 +8,13 @@ from monai_surg.data.catalogue import BACKGROUND, Catalogue, Record, classes_of
 from monai_surg.data.frames import is_video
 from monai_surg.data.patients import patient_folder, patient_prefix, split_named
 from monai_surg.data.reading.class_lists import colour_value, value_table
+from monai_surg.data.reading.layout import Layout, Reading, entries, folders, named, patients_by_name
 from monai_surg.data.reading.pairing import by_name, pair, with_values
-from monai_surg.data.reading.source import Reading, entries, folders, named, patients_by_name
 from monai_surg.data.tables import read_text
 from monai_surg.errors import UserError
 from monai_surg.media.images import COLOUR, IMAGE_SUFFIXES, list_files
 
 _LABEL = re.compile(r"(.+?)\s*:\s*(\d+)\s*,\s*(\d+)\s*,\s*(\d+)\s*(:.*)?")
-
-
-def recognises(root: Path) -> bool:
-    return bool(_tasks(root))
 
 
 def read(root: Path, reading: Reading) -> Catalogue:
@@ -76,3 +72,6 @@ def _colours(path: Path) -> dict[int, str | None]:
             pairs.append((colour_value(*colour), found[1]))
     table = value_table(path, pairs)
     return table if BACKGROUND in table.values() else {COLOUR: BACKGROUND} | table
+
+
+LAYOUT = Layout("cvat", lambda root: bool(_tasks(root)), read, order=20, exports_every_frame=True)

@@ -7,9 +7,9 @@ from monai_surg.data.catalogue import Catalogue
 from monai_surg.data.datalist import restore_datalist
 from monai_surg.data.patients import split_named
 from monai_surg.data.reading.class_lists import parse_class_list
-from monai_surg.data.reading.listing import COLUMNS, read_rows
-from monai_surg.data.reading.numbered import listed_classes
-from monai_surg.data.reading.source import Reading, entries
+from monai_surg.data.reading.frame_lists import COLUMNS, read_rows
+from monai_surg.data.reading.layout import Layout, Reading, entries
+from monai_surg.data.reading.mask_values import listed_classes
 from monai_surg.data.tables import Row, heading_key, read_document
 from monai_surg.errors import UserError
 
@@ -66,3 +66,6 @@ def _row(where: str, item: Any, split: str) -> Row:
     if not row["image"]:
         raise UserError(f'{where} has no "image". Add the path of the frame.')
     return row
+
+
+LAYOUT = Layout("datalist", recognises, read, order=70, reads_file=True, lists_patients=True)

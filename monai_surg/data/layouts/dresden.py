@@ -7,8 +7,8 @@ from pathlib import Path
 
 from monai_surg.data.catalogue import BACKGROUND, Annotation, Catalogue, Record, classes_of
 from monai_surg.data.reading.class_lists import meaning
+from monai_surg.data.reading.layout import Layout, Reading, entries, folders
 from monai_surg.data.reading.pairing import by_name
-from monai_surg.data.reading.source import Reading, entries, folders
 
 _SPLITS = dict.fromkeys((3, 21, 26), "val") | dict.fromkeys((2, 7, 11, 13, 14, 18, 20, 32), "test")
 _MASK = re.compile(r"mask(\d+)(?:_(.+))?")
@@ -52,3 +52,6 @@ def _annotation(layers: list[tuple[Path, str | None]]) -> Annotation | None:
     values = {0: BACKGROUND, **{value: name for value, (_, name) in enumerate(layers, 1)}}
     detail = json.dumps([(path.name, value) for value, (path, _) in enumerate(layers, 1)])
     return Annotation(layers[0][0], values, classes_of(values.values()), "layers", detail)
+
+
+LAYOUT = Layout("dresden", recognises, read, order=40)

@@ -5,8 +5,8 @@ from pathlib import Path
 
 from monai_surg.data.catalogue import Catalogue, classes_of
 from monai_surg.data.reading.class_lists import value_table
+from monai_surg.data.reading.layout import Layout, Reading, locate
 from monai_surg.data.reading.pairing import Files, by_name, pair, with_values
-from monai_surg.data.reading.source import Reading, locate
 from monai_surg.data.tables import read_text
 from monai_surg.errors import some_of
 from monai_surg.media.images import IGNORE, IMAGE_SUFFIXES, list_files
@@ -74,3 +74,6 @@ def _follow(path: Path, root: Path, split: str, reading: Reading) -> Path:
 
 def _is_frame(path: Path) -> bool:
     return path.is_file() and not (path.stat().st_size <= _LONGEST_LINK and path.read_bytes().isascii())
+
+
+LAYOUT = Layout("endoscapes", recognises, read, order=10)

@@ -5,9 +5,9 @@ from pathlib import Path
 from typing import Any
 
 from monai_surg.data.catalogue import Catalogue
-from monai_surg.data.reading.numbered import listed_classes, name_values
+from monai_surg.data.reading.layout import Layout, Reading, entries
+from monai_surg.data.reading.mask_values import listed_classes, name_values
 from monai_surg.data.reading.pairing import by_name, pair
-from monai_surg.data.reading.source import Reading, entries
 from monai_surg.data.tables import read_document
 from monai_surg.media.images import IMAGE_SUFFIXES, list_files, name_below, suffix_of
 
@@ -36,3 +36,6 @@ def _is_superseded(path: Path, final: Path, objects: dict[str, Any]) -> bool:
     name = name_below(path, final)
     current = objects.get(name, {}).get("labels", {}).get("final", {}).get("ext")
     return bool(current) and path.name != name + current and (final / (name + current)).is_file()
+
+
+LAYOUT = Layout("monai_label", recognises, read, order=30, may_lack_patients=True)

@@ -4,22 +4,19 @@ from collections.abc import Iterator
 from pathlib import Path
 
 from monai_surg.data.catalogue import Catalogue
-from monai_surg.data.reading.numbered import listed_classes, name_values
+from monai_surg.data.reading.layout import IMAGE_FOLDERS, MASK_FOLDERS, Layout, Reading, folders, named
+from monai_surg.data.reading.mask_values import listed_classes, name_values
 from monai_surg.data.reading.pairing import MASK_ENDING, Files, by_name, pair
-from monai_surg.data.reading.source import Reading, folders, named
 from monai_surg.data.unlabelled import FRAME_SUFFIXES
 from monai_surg.media.images import IMAGE_SUFFIXES, list_files, name_below
-
-IMAGE_FOLDERS = ("images", "frames", "videos", "imgs", "img", "image", "imagestr")
-MASK_FOLDERS = ("masks", "labels", "mask", "label", "labelstr", "segmentations", "annotations")
 
 
 def recognises(root: Path) -> bool:
     return any(named(home, *MASK_FOLDERS) for home in _homes(root)) or any(_beside(root)[1])
 
 
-def has_mask_files(root: Path) -> bool:
-    return any(list_files(folder, IMAGE_SUFFIXES) for folder in named(root, *MASK_FOLDERS))
+def _is_top_folder(folder: Path) -> bool:
+    return any(map(folders, named(folder, *IMAGE_FOLDERS))) or bool(named(folder, "classes.json", "split.json"))
 
 
 def read(root: Path, reading: Reading) -> Catalogue:
@@ -62,3 +59,6 @@ def _beside(root: Path) -> tuple[list[Path], list[Path]]:
     for path in list_files(root, FRAME_SUFFIXES):
         sorts[bool(MASK_ENDING.search(name_below(path, root)))].append(path)
     return sorts
+
+
+LAYOUT = Layout("plain", recognises, read, order=90, is_top_folder=_is_top_folder)

@@ -6,8 +6,8 @@ from pathlib import Path
 
 from monai_surg.data.catalogue import BACKGROUND, Annotation, Catalogue, Record, classes_of
 from monai_surg.data.reading.class_lists import meaning
+from monai_surg.data.reading.layout import Layout, Reading, folders, patients_by_name
 from monai_surg.data.reading.pairing import Files, by_name, pair
-from monai_surg.data.reading.source import Reading, folders, patients_by_name
 from monai_surg.data.shapes import DRAWN_BACKGROUND, is_outline
 from monai_surg.data.tables import read_document, well_formed
 from monai_surg.errors import UserError, collecting
@@ -64,3 +64,6 @@ def _covers(path: Path, titles: set[str], classes: tuple[str, ...]) -> tuple[str
     if objects and not any(map(is_outline, objects)):
         return ()
     return tuple(name for name in classes if name not in boxed)
+
+
+LAYOUT = Layout("supervisely", recognises, read, order=20, exports_every_frame=True)

@@ -5,9 +5,9 @@ from pathlib import Path
 
 from monai_surg.data.catalogue import Catalogue
 from monai_surg.data.patients import split_named
-from monai_surg.data.reading.listing import COLUMNS, read_rows
-from monai_surg.data.reading.numbered import listed_classes
-from monai_surg.data.reading.source import Reading, entries
+from monai_surg.data.reading.frame_lists import COLUMNS, read_rows
+from monai_surg.data.reading.layout import Layout, Reading, entries
+from monai_surg.data.reading.mask_values import listed_classes
 from monai_surg.data.tables import NoHeaderError, Row, read_table
 from monai_surg.errors import UserError
 from monai_surg.media.images import IMAGE_SUFFIXES
@@ -55,3 +55,6 @@ def _rows(path: Path, column: str) -> list[Row]:
 def _names_masks(rows: list[Row]) -> bool:
     """A column called `label` may as well hold a class for the whole frame."""
     return any(row["mask"].lower().endswith(tuple(IMAGE_SUFFIXES)) for row in rows)
+
+
+LAYOUT = Layout("csv", recognises, read, order=80, reads_file=True, lists_patients=True)

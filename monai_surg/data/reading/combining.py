@@ -9,7 +9,7 @@ from monai_surg.data.catalogue import BACKGROUND, Annotation, Catalogue, Record,
 from monai_surg.data.options import how_to_set
 from monai_surg.data.patients import patient_key
 from monai_surg.data.reading.class_lists import meaning
-from monai_surg.data.reading.source import Reading
+from monai_surg.data.reading.layout import Reading
 from monai_surg.errors import UserError, some_of, suggest
 from monai_surg.media.limits import require_few_classes
 

@@ -11,7 +11,7 @@ from monai_surg.data.catalogue import Annotation, Record, Values, classes_of
 from monai_surg.data.frames import frame_count, is_video, sample_frames
 from monai_surg.data.options import how_to_set
 from monai_surg.data.patients import patient_folder, split_folder
-from monai_surg.data.reading.source import Reading
+from monai_surg.data.reading.layout import Reading
 from monai_surg.errors import collecting, some_of
 from monai_surg.media.images import name_below
 
@@ -44,7 +44,7 @@ def by_name(paths: Iterable[Path], folder: Path, reading: Reading, prefix: str =
 
 
 def pair(images: Files, masks: Files, reading: Reading) -> list[Record]:
-    """Return a record for every still, for every frame with a mask, and for one frame a second of what moves.
+    """Return a record for every still, for every frame with a mask, and for one frame a second of each video or stack.
 
     The masks' values have no names yet. A patient is a folder or a video, or else "".
     """
@@ -52,7 +52,7 @@ def pair(images: Files, masks: Files, reading: Reading) -> list[Record]:
     found: dict[str, dict[int | None, Path]] = defaultdict(dict)
     for name, path in masks.items():
         place = _place(name, known)
-        if place is None or (place[1] is not None and not _moves(images[place[0]], reading)):
+        if place is None or (place[1] is not None and not _has_frames(images[place[0]], reading)):
             reading.problems.append(f"{path} has no image of the same name. Add the image, or remove the mask.")
         elif (other := found[place[0]].setdefault(place[1], path)) is not path:
             reading.problems.append(f"{path} and {other.name} are masks of the same frame. Keep one of them.")
@@ -84,7 +84,7 @@ def _place(name: str, known: dict[str, str]) -> tuple[str, int | None] | None:
     return None
 
 
-def _moves(image: Path, reading: Reading) -> bool:
+def _has_frames(image: Path, reading: Reading) -> bool:
     with collecting(reading.problems):
         return is_video(image) or frame_count(image) is not None
     return False

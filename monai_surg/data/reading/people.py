@@ -9,8 +9,8 @@ from monai_surg.data.catalogue import Record
 from monai_surg.data.layouts.table import tables
 from monai_surg.data.options import how_to_set
 from monai_surg.data.patients import patient_key, split_named
-from monai_surg.data.reading.listing import split_in
-from monai_surg.data.reading.source import Reading, named
+from monai_surg.data.reading.frame_lists import split_in
+from monai_surg.data.reading.layout import Reading, named
 from monai_surg.data.tables import Row, read_document
 from monai_surg.data.unlabelled import FRAME_SUFFIXES
 from monai_surg.errors import UserError, some_of, suggest

@@ -9,7 +9,7 @@ import numpy as np
 
 from monai_surg.data.catalogue import BACKGROUND, Record, class_key
 from monai_surg.data.masks import count_values, read_mask, show_values
-from monai_surg.data.reading.numbered import listed_classes
+from monai_surg.data.reading.mask_values import listed_classes
 from monai_surg.errors import UserError
 from monai_surg.inference.evaluation.evaluator import SCORING_THREADS
 from monai_surg.inference.evaluation.scored_classes import Together

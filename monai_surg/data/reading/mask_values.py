@@ -1,4 +1,4 @@
-"""Naming the values of masks that are plain images, from a list of classes or from the masks themselves."""
+"""What the values in mask images mean: their classes, 255, and masks that are empty."""
 
 import json
 import re
@@ -11,7 +11,7 @@ from monai_surg.data.frames import frame_shape
 from monai_surg.data.masks import show_values
 from monai_surg.data.options import how_to_set
 from monai_surg.data.reading.class_lists import meaning, parse_class_list
-from monai_surg.data.reading.source import Reading, named
+from monai_surg.data.reading.layout import Reading, named
 from monai_surg.data.survey import MaskSummary, survey_masks
 from monai_surg.data.tables import read_document
 from monai_surg.errors import UserError, collecting, suggest
@@ -64,9 +64,9 @@ def _held(masks: Sequence[Annotation]) -> list[set[int]]:
 def _complete(table: Table, masks: list[Annotation], nameless: bool, root: Path, reading: Reading) -> Table:
     """Settle what 255 means, and name values that have no list, from the values that the masks really hold."""
     seen: dict[frozenset[int], Path] = {}
-    for mask, facts in zip(masks, survey_masks(masks), strict=True):
-        if isinstance(facts, MaskSummary) and not (nameless and _is_smeared(mask, facts)):
-            seen.setdefault(frozenset(facts.counts) - {0}, mask.path)
+    for mask, summary in zip(masks, survey_masks(masks), strict=True):
+        if isinstance(summary, MaskSummary) and not (nameless and _is_smeared(mask, summary)):
+            seen.setdefault(frozenset(summary.counts) - {0}, mask.path)
     others = sorted(set().union(*seen) - {IGNORE})
     if nameless and others and others[-1] >= COLOUR:
         raise UserError(
@@ -94,7 +94,7 @@ def _complete(table: Table, masks: list[Annotation], nameless: bool, root: Path,
     if nameless:
         binary = choice == "foreground" and others in ([], [1])
         values = [1] if binary else others + [IGNORE] * (choice == "foreground")
-        table |= _invent_names(values or [1], root, reading)
+        table |= _default_names(values or [1], root, reading)
     if choice != "foreground":
         return table | {IGNORE: None}
     classes = classes_of(table.values())
@@ -104,13 +104,13 @@ def _complete(table: Table, masks: list[Annotation], nameless: bool, root: Path,
     return table | {IGNORE: table.get(IGNORE) or (classes if len(classes) == 1 else wanted)[0]}
 
 
-def _is_smeared(mask: Annotation, facts: MaskSummary) -> bool:
-    sparse = sum(count < 0.001 * facts.shape[0] * facts.shape[1] for count in facts.counts.values())
+def _is_smeared(mask: Annotation, summary: MaskSummary) -> bool:
+    sparse = sum(count < 0.001 * summary.shape[0] * summary.shape[1] for count in summary.counts.values())
     lossy = suffix_of(mask.path) in (".jpg", ".jpeg")
-    return len(facts.counts) > 2 if lossy else sparse >= _SMEARED_FROM and max(facts.counts) > 64
+    return len(summary.counts) > 2 if lossy else sparse >= _SMEARED_FROM and max(summary.counts) > 64
 
 
-def _invent_names(values: list[int], root: Path, reading: Reading) -> Table:
+def _default_names(values: list[int], root: Path, reading: Reading) -> Table:
     numbered = {value: f"class_{value}" for value in values}
     wanted = [name for name in reading.wanted if class_key(name) not in map(class_key, numbered.values())]
     renamed = reading.options.rename or reading.options.merge
@@ -166,3 +166,28 @@ def _segment_class(path: Path, name: str, label: int, listed: Table | None, read
     raise UserError(
         f"{path} has a segment '{name}' that names no class.{suggest(name, classes)} Add it to classes.json."
     )
+
+
+def settle_empty_masks(records: Sequence[Record], root: Path, reading: Reading, *, every_frame: bool) -> list[Record]:
+    """Drop empty masks if they mean "not annotated". Ask where `every_frame` has a mask anyway, as in a stack."""
+    choice = reading.options.empty_masks
+    if choice == "absent":
+        return list(records)
+    doubtful = [(r, r.mask) for r in records if r.mask and (choice or every_frame or _is_slice(r.mask))]
+    empty = {
+        record.name: record
+        for (record, mask), held in zip(doubtful, _held([mask for _, mask in doubtful]), strict=True)
+        if held and all(mask.values.get(value) == BACKGROUND for value in held)
+    }
+    if empty and not choice:
+        reading.problems.append(
+            f"{len(empty)} of the {len(doubtful)} masks in {root} are empty, first that of "
+            f"{next(iter(empty.values())).where}. Set {how_to_set('empty_masks', 'absent')} if those frames show none "
+            f"of the classes, or {how_to_set('empty_masks', 'unlabelled')} if they were not annotated."
+        )
+        return list(records)
+    return [replace(record, mask=None) if record.name in empty else record for record in records]
+
+
+def _is_slice(mask: Annotation) -> bool:
+    return mask.detail.isdecimal() or (mask.kind == "segments" and json.loads(mask.detail)["index"] is not None)

@@ -1,21 +1,26 @@
-"""What every layout's reader is given, and the small steps that several of them share."""
+"""What a layout declares, what its reader is given, and the steps that several readers share."""
 
 import os
-from collections.abc import Iterable
+from collections.abc import Callable, Iterable
 from dataclasses import dataclass, field
 from pathlib import Path, PureWindowsPath
 
+from monai_surg.data.catalogue import Catalogue
 from monai_surg.data.options import ReadOptions
 from monai_surg.data.patients import patient_folder, patient_prefix
 from monai_surg.errors import some_of
 from monai_surg.media.images import is_hidden, name_below
 
+IMAGE_FOLDERS = ("images", "frames", "videos", "imgs", "img", "image", "imagestr")
+MASK_FOLDERS = ("masks", "labels", "mask", "label", "labelstr", "segmentations", "annotations")
+
 
 @dataclass
 class Reading:
-    """The user's answers, and what there is to tell them.
+    """The options of one reading of the data, and the problems and notes that it gathers.
 
-    Attributes:
+    Args:
+        options: the user's data options.
         wanted: the classes asked for, which name the masks of a data set that has no names of its own.
         problems: what must be put right before training. A reader carries on past them.
         notes: what was assumed or passed over.
@@ -29,6 +34,36 @@ class Reading:
     written_splits: dict[str, str] = field(default_factory=dict)
 
 
+@dataclass(frozen=True)
+class Layout:
+    """A format of data set. Each module of `monai_surg.data.layouts` declares one, as `LAYOUT`.
+
+    Args:
+        name: its value of the option `layout`.
+        recognises: whether a path holds data in this format.
+        read: reads that data.
+        order: lower is tried first. A published set holds lists and folders that would pass for a general format.
+        reads_file: whether the data may be given as one file, and not only as a folder.
+        is_top_folder: whether a lone sub-folder that is recognised is the whole data set, as an archive unpacks it,
+            and not its one patient, task or organ. By default it is unless its parent is recognised as well.
+        lists_patients: whether its own list names the patients, so that no other table is searched for them.
+        exports_every_frame: whether frames get a mask though nobody annotated them, so that empty ones are ambiguous.
+        may_lack_patients: whether its split file may name patients who have no frames yet.
+        rivals_mask_folder: whether a folder of mask images beside it is a second set of masks to choose from.
+    """
+
+    name: str
+    recognises: Callable[[Path], bool]
+    read: Callable[[Path, Reading], Catalogue]
+    order: int = 50
+    reads_file: bool = False
+    is_top_folder: Callable[[Path], bool] | None = None
+    lists_patients: bool = False
+    exports_every_frame: bool = False
+    may_lack_patients: bool = False
+    rivals_mask_folder: bool = False
+
+
 def entries(folder: Path) -> list[Path]:
     """Return what is directly in a folder, sorted, without hidden files."""
     return [folder / name for name in sorted(_names(folder))]
@@ -39,6 +74,7 @@ def _names(folder: Path) -> list[str]:
 
 
 def folders(folder: Path) -> list[Path]:
+    """Return the folders directly in a folder, sorted, without hidden ones."""
     return [path for path in entries(folder) if path.is_dir()]
 
 

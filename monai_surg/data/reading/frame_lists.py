@@ -1,4 +1,4 @@
-"""What a CSV and a MONAI datalist share: rows that each name a frame."""
+"""Reading lists with a row for each frame: a CSV or a MONAI datalist."""
 
 import re
 from collections.abc import Mapping, Sequence
@@ -7,39 +7,26 @@ from pathlib import Path
 
 from monai_surg.data.catalogue import Annotation, Catalogue, Record, class_key
 from monai_surg.data.frames import frame_count
-from monai_surg.data.layouts.plain import IMAGE_FOLDERS, MASK_FOLDERS
 from monai_surg.data.patients import split_named
-from monai_surg.data.reading.numbered import Table, name_values
+from monai_surg.data.reading.layout import (
+    IMAGE_FOLDERS,
+    MASK_FOLDERS,
+    Reading,
+    listed_names,
+    locate,
+    named,
+    patients_by_name,
+)
+from monai_surg.data.reading.mask_values import Table, name_values
 from monai_surg.data.reading.pairing import frame_index, pair
-from monai_surg.data.reading.source import Reading, listed_names, locate, named, patients_by_name
 from monai_surg.data.tables import Row
 from monai_surg.errors import UserError, collecting
 
+_IMAGES = "image path, image file, image name, images, img, file, file name, file path, path, video path, video file"
+_MASKS = "mask path, mask file, mask name, masks, label, label path, label file, segmentation, seg"
 COLUMNS: Mapping[str, Sequence[str]] = {
-    "image": (
-        "image path",
-        "image file",
-        "image name",
-        "images",
-        "img",
-        "file",
-        "file name",
-        "file path",
-        "path",
-        "video path",
-        "video file",
-    ),
-    "mask": (
-        "mask path",
-        "mask file",
-        "mask name",
-        "masks",
-        "label",
-        "label path",
-        "label file",
-        "segmentation",
-        "seg",
-    ),
+    "image": _IMAGES.split(", "),
+    "mask": _MASKS.split(", "),
     "patient": ("patient id", "patient name", "case", "case id", "subject", "subject id", "surgery", "video id"),
     "split": ("set", "subset", "partition"),
     "frame": ("frame index", "frame number", "frame no", "frame idx"),
