@@ -116,5 +116,5 @@ def values_digest(mask: Annotation) -> str:
         return digest(mask.kind, mask.detail)
     if mask.kind == "layers":
         layers = json.loads(mask.detail)
-        return digest(mask.kind, [(file_sha256(mask.path.with_name(name)), value) for name, value in layers])
+        return digest(mask.kind, [(file_sha256(mask.path.parent / name), value) for name, value in layers])
     return digest(mask.kind, mask.detail, file_sha256(mask.path))

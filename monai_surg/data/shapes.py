@@ -31,7 +31,7 @@ def _paint(shape: tuple[int, int], regions: Iterable[tuple[int, np.ndarray]]) ->
 
 def read_layers(path: Path, layers: list[tuple[str, int]]) -> np.ndarray:
     """Combine the files beside `path`, each one class's foreground, given as (file name, value)."""
-    regions = [(value, read_values(path.with_name(name)) % np.int32(COLOUR) > 0) for name, value in layers]
+    regions = [(value, read_values(path.parent / name) % np.int32(COLOUR) > 0) for name, value in layers]
     if len({region.shape for _, region in regions}) > 1:
         raise UserError(f"{path} and the other masks of its frame differ in size. Export them at the frame's size.")
     return _paint(regions[0][1].shape, regions)

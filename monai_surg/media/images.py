@@ -74,7 +74,7 @@ def read_image(path: Path, index: int | None = None, *, at_least: tuple[int, int
     if pixels.dtype != np.uint8:
         black, white = _recording_range(path)
         pixels = np.rint((pixels - black) * (255 / (white - black))).clip(0, 255)
-    return np.require(pixels, np.uint8, "CW").transpose(2, 0, 1)
+    return np.require(pixels, np.uint8, ["C", "W"]).transpose(2, 0, 1)
 
 
 def _decode(path: Path, index: int | None, at_least: tuple[int, int] | None = None) -> np.ndarray:
@@ -91,7 +91,8 @@ def _decode(path: Path, index: int | None, at_least: tuple[int, int] | None = No
             if at_least:
                 image.draft("RGB", at_least[::-1])
             ImageOps.exif_transpose(image, in_place=True)
-            pixels = np.atleast_3d(image if image.mode[0] in "IF" or image.mode == "RGB" else image.convert("RGB"))
+            kept = image.mode == "RGB" or image.mode[0] in "IF"
+            pixels = np.atleast_3d(np.asarray(image if kept else image.convert("RGB")))
     pixels = pixels[..., :3] if pixels.shape[2] >= 3 else pixels[..., [0, 0, 0]]
     if pixels.dtype == np.uint8:
         return pixels
