@@ -7,9 +7,8 @@ import typer
 
 from monai_surg.cli import study
 from monai_surg.cli.check import check
-from monai_surg.cli.compare import compare
 from monai_surg.cli.demo import demo
-from monai_surg.cli.evaluate import evaluate
+from monai_surg.cli.evaluate import compare, evaluate
 from monai_surg.cli.export import export
 from monai_surg.cli.housekeeping import bundles, cache, sync
 from monai_surg.cli.label import label, label_import, label_install, label_next

@@ -10,6 +10,7 @@ import typer
 from monai_surg.cli.data_options import DataOptions, parse_data_options
 from monai_surg.cli.options import Device, Json, OneClass, Trust
 from monai_surg.errors import UserError
+from monai_surg.files import claim_folder
 
 logger = logging.getLogger(__name__)
 
@@ -45,9 +46,8 @@ def rank(
         ranking.save(out)
         report.write(out / "report.html")
         figures = {"mean_ranks": ranking.patients.mean().to_dict(), "agreement": ranking.agreement}
-        print(
-            to_json(figures | {"differences": list(map(asdict, ranking.differences))}) if as_json else report.markdown()
-        )
+        figures["differences"] = list(map(asdict, ranking.differences))
+        print(to_json(figures) if as_json else report.markdown())
         logger.info(f"results.csv and report.html are in {out}")
         return
     runs = [path for path in paths if is_finished(path)]
@@ -62,8 +62,9 @@ def rank(
         records = read_unlabelled(unlabelled)
     else:
         records = [record for record in read_catalogue(data, **parse_data_options(data_options)).records if record.mask]
-    shown = studies.prepare_ranking(
-        runs, records, out, frames=frames, style=style, only=only, device=device, trust=trust
-    )
+    with claim_folder(out):
+        shown = studies.prepare_ranking(
+            runs, records, out, frames=frames, style=style, only=only, device=device, trust=trust
+        )
     logger.info(f"Give each rater {out / 'rank.html'}, which shows {shown} frames, and nothing else from that folder.")
     logger.info(f"Analyse the files that they send back with: monai-surg study rank FILE.json... --out {out}")

@@ -3,130 +3,130 @@
 import json
 import logging
 import uuid
+from contextlib import suppress
 from functools import cached_property
+from itertools import groupby
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
-from filelock import FileLock
-
-from monai_surg.files import read_json, state_folder, write_json
+from monai_surg.files import read_json, write_json
+from monai_surg.handlers.mlflow_store import experiment_id, open_store
 
 if TYPE_CHECKING:
-    from mlflow import MlflowClient
+    from mlflow.store.tracking.abstract_store import AbstractStore
+
+logger = logging.getLogger(__name__)
 
 JOURNAL = "tracking.jsonl"
 ROOT = "run"
 _RECEIPT = "tracking.json"
 _MARK = "monai_surg.journal"
-_METRICS_A_CALL = 1000
-# MLflow's default would write the current folder's path into the store. Nothing is uploaded here.
-_ARTIFACTS = "mlflow-artifacts:/"
-
-
-def connect(uri: str, experiment: str) -> tuple["MlflowClient", str]:
-    """Return a client and the experiment's id, creating the store and the experiment where they are new."""
-    from mlflow import MlflowClient
-    from mlflow.store.tracking.sqlalchemy_store import SqlAlchemyStore
-
-    logging.getLogger("mlflow.store").setLevel(logging.WARNING)
-    if uri.startswith("sqlite:"):
-        with FileLock(state_folder() / "mlflow.lock"):  # two runs must not both create the tables
-            store = SqlAlchemyStore(uri, _ARTIFACTS)
-            if store.get_experiment_by_name(experiment) is None:
-                store.create_experiment(experiment)
-    client = MlflowClient(uri)
-    found = client.get_experiment_by_name(experiment)
-    return client, found.experiment_id if found else client.create_experiment(experiment)
+_BATCH = {"metrics": 1000, "params": 100, "tags": 100}  # the most that MLflow takes in one call
 
 
 class Delivery:
-    """Sends the events in `folder`'s journal that the store has not had, and keeps a receipt beside it."""
+    """Sends the events in a journal that the store has not had, and keeps a receipt beside it.
+
+    Args:
+        folder: where the journal is.
+        uri: the store. A run that has already reached one stays with that.
+    """
 
     def __init__(self, folder: Path, uri: str | None = None) -> None:
         self.folder = folder
         self._receipt: dict[str, Any] = read_json(folder / _RECEIPT) if (folder / _RECEIPT).exists() else {}
         if uri and self._receipt.get("uri") != uri and not self._receipt.get("runs"):
-            self._receipt = {"format_version": 1, "uri": uri, "mark": uuid.uuid4().hex, "sent": 0, "runs": {}}
-            write_json(folder / _RECEIPT, self._receipt)
+            self._start_over(uri)
 
     @property
     def run_ids(self) -> dict[str, str]:
+        """MLflow's ids of `ROOT` and of each stage."""
         return self._receipt["runs"]
 
     def pending(self) -> bool:
+        """Whether the journal holds more than was delivered."""
         return (self.folder / JOURNAL).stat().st_size > self._receipt["sent"]
 
     def send(self) -> None:
-        """Deliver all whole lines. Sending one twice, after a kill, changes nothing in the store."""
+        """Deliver all whole lines. If the run or its experiment was deleted, deliver the whole journal to a new run."""
+        from mlflow.exceptions import MlflowException
+
+        try:
+            self._send_new_lines()
+        except MlflowException:
+            if not any(map(self._is_deleted, self.run_ids.values())):
+                raise
+            logger.warning("The run was deleted from MLflow, so all its logs go to a new one.")
+            self._start_over(self._receipt["uri"])
+            self._send_new_lines()
+
+    @cached_property
+    def _store(self) -> "AbstractStore":
+        return open_store(self._receipt["uri"])
+
+    def _start_over(self, uri: str) -> None:
+        self._receipt = {"format_version": 1, "uri": uri, "mark": uuid.uuid4().hex, "sent": 0, "runs": {}}
+        write_json(self.folder / _RECEIPT, self._receipt)
+
+    def _is_deleted(self, run_id: str) -> bool:
+        from mlflow.exceptions import MlflowException
+
+        try:
+            return self._store.get_run(run_id).info.lifecycle_stage != "active"
+        except MlflowException as error:
+            return error.error_code == "RESOURCE_DOES_NOT_EXIST"
+
+    def _send_new_lines(self) -> None:
+        """Sending a line twice, after a kill, changes nothing in the store."""
         with (self.folder / JOURNAL).open("rb") as journal:
             journal.seek(self._receipt["sent"])
             content = journal.read()
         content = content[: content.rfind(b"\n") + 1]
-        metrics: list[dict[str, Any]] = []
-        for event in _events(content):
-            if event["kind"] == "metrics":
-                metrics.append(event)
-                continue
-            self._send_metrics(metrics)
-            metrics = []
-            senders = {"start": self._start, "params": self._send_params, "tags": self._send_tags, "end": self._end}
-            senders[event["kind"]](event)
-        self._send_metrics(metrics)
+        events = []
+        for line in content.splitlines():
+            with suppress(ValueError):  # an empty line, or one that a kill cut short
+                events.append(json.loads(line))
+        for (kind, run), alike in groupby(events, lambda event: (event["kind"], event["run"])):
+            if kind in _BATCH:
+                self._send_values(kind, self.run_ids[run], list(alike))
+            else:
+                for event in alike:
+                    self._send_status(event)
         if content:
             self._receipt["sent"] += len(content)
             write_json(self.folder / _RECEIPT, self._receipt)
 
-    @cached_property
-    def _store(self) -> tuple["MlflowClient", str]:
-        with (self.folder / JOURNAL).open("rb") as journal:
-            first = next(event for line in journal for event in _events(line))
-        return connect(self._receipt["uri"], first["experiment"])
+    def _send_status(self, event: dict[str, Any]) -> None:
+        from mlflow.entities import RunStatus
 
-    def _start(self, event: dict[str, Any]) -> None:
-        client, experiment = self._store
         if event["run"] not in self.run_ids:
-            mark = f"{self._receipt['mark']}-{event['run']}"
-            parent = event.get("parent") or self.run_ids.get(ROOT)
-            tags = {_MARK: mark} | ({"mlflow.parentRunId": parent} if parent else {})
-            earlier = client.search_runs([experiment], f"tags.`{_MARK}` = '{mark}'")
-            run = earlier[0] if earlier else client.create_run(experiment, event["time"], tags, event["name"])
-            self.run_ids[event["run"]] = run.info.run_id
+            self.run_ids[event["run"]] = self._create_run(event)
             write_json(self.folder / _RECEIPT, self._receipt)
-        client.update_run(self.run_ids[event["run"]], status="RUNNING")
+        status, ended = ("RUNNING", None) if event["kind"] == "start" else (event["status"], event["time"])
+        self._store.update_run_info(self.run_ids[event["run"]], RunStatus.from_string(status), ended, None)
 
-    def _send_params(self, event: dict[str, Any]) -> None:
-        from mlflow.entities import Param
+    def _create_run(self, event: dict[str, Any]) -> str:
+        from mlflow.entities import RunTag, ViewType
 
-        client, run = self._store[0], self.run_ids[event["run"]]
-        known = client.get_run(run).data.params  # MLflow refuses to change one, as a resumed run might
-        client.log_batch(run, params=[Param(k, v) for k, v in event["values"].items() if k not in known])
+        experiment = experiment_id(self._store, event["experiment"])
+        mark, parent = f"{self._receipt['mark']}-{event['run']}", event.get("parent") or self.run_ids.get(ROOT)
+        tags = [RunTag(key, value) for key, value in ((_MARK, mark), ("mlflow.parentRunId", parent)) if value]
+        earlier = self._store.search_runs([experiment], f"tags.`{_MARK}` = '{mark}'", ViewType.ACTIVE_ONLY)
+        run = earlier[0] if earlier else self._store.create_run(experiment, "", event["time"], tags, event["name"])
+        return run.info.run_id
 
-    def _send_tags(self, event: dict[str, Any]) -> None:
-        for key, value in event["values"].items():
-            self._store[0].set_tag(self.run_ids[event["run"]], key, value)
+    def _send_values(self, kind: str, run_id: str, events: list[dict[str, Any]]) -> None:
+        from mlflow.entities import Metric, Param, RunTag
 
-    def _send_metrics(self, events: list[dict[str, Any]]) -> None:
-        from mlflow.entities import Metric
-
-        for run in {event["run"] for event in events}:
-            points = [
-                Metric(key, value, event["time"], event["step"])
-                for event in events
-                if event["run"] == run
-                for key, value in event["values"].items()
-            ]
-            for start in range(0, len(points), _METRICS_A_CALL):
-                self._store[0].log_batch(self.run_ids[run], metrics=points[start : start + _METRICS_A_CALL])
-
-    def _end(self, event: dict[str, Any]) -> None:
-        self._store[0].set_terminated(self.run_ids[event["run"]], event["status"], event["time"])
-
-
-def _events(content: bytes) -> list[dict[str, Any]]:
-    events = []
-    for line in content.splitlines():
-        try:
-            events.append(json.loads(line))
-        except ValueError:  # an empty line, or one that a kill cut short
-            continue
-    return events
+        values = [(key, value, event) for event in events for key, value in event["values"].items()]
+        entities: list[Any]
+        if kind == "metrics":
+            entities = [Metric(key, value, event["time"], event["step"]) for key, value, event in values]
+        elif kind == "tags":
+            entities = [RunTag(key, value) for key, value, _ in values]
+        else:
+            known = self._store.get_run(run_id).data.params  # MLflow refuses to change one, as a resumed run might
+            entities = [Param(key, value) for key, value, _ in values if key not in known]
+        for start in range(0, len(entities), _BATCH[kind]):
+            batch = entities[start : start + _BATCH[kind]]
+            self._store.log_batch(run_id, **{name: batch if name == kind else [] for name in _BATCH})

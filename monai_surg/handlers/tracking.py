@@ -6,7 +6,7 @@ deliver stays in the journal for a resumed run or `monai-surg sync`.
 
 import json
 import logging
-import os
+import textwrap
 import threading
 import time
 from collections.abc import Iterator, Mapping
@@ -14,31 +14,27 @@ from contextlib import contextmanager
 from pathlib import Path
 from typing import Any, Protocol
 
-from monai_surg.errors import UserError
 from monai_surg.handlers.delivery import JOURNAL, ROOT, Delivery
+from monai_surg.handlers.mlflow_store import tracking_store
 
 logger = logging.getLogger(__name__)
 
 
 class Timed(Protocol):
+    """A budget, of which only the `time.time()` at which it ends matters here."""
+
     @property
     def deadline(self) -> float: ...
-
-
-def tracking_store(uri: str | None = None) -> str:
-    """Return `uri`, or else `MLFLOW_TRACKING_URI`, or else the URI of `mlflow.db` in the current folder."""
-    uri = uri or os.environ.get("MLFLOW_TRACKING_URI") or f"sqlite:///{Path('mlflow.db').absolute()}"
-    if uri.startswith("file:") or not ("://" in uri or uri.startswith("databricks")):
-        raise UserError(f"MLflow cannot log to '{uri}'. Give sqlite:///PATH/mlflow.db or a server's address.")
-    if uri.startswith("sqlite:///"):  # so that `sync` finds it from any folder
-        return f"sqlite:///{Path(uri.removeprefix('sqlite:///')).absolute()}"
-    return uri
 
 
 class Tracker:
     """One MLflow run, with a nested run for each stage. Until `open` is called it records nothing.
 
     Args:
+        tracking_uri: the store. By default `MLFLOW_TRACKING_URI`, or else `mlflow.db` in the current folder.
+        experiment_name: the experiment, which is created where it is new.
+        run_name: the run's name, in place of the one that `open` is given.
+        parent_run_id: a run to nest this one under.
         patience: the seconds to wait at the end for what is still to be delivered.
     """
 
@@ -58,15 +54,14 @@ class Tracker:
         self.patience = patience
         self._delivery: Delivery | None = None
         self._current = ROOT
-        self._failed = False
+        self._tried = threading.Event()
         self._closing = threading.Event()
         self._thread = threading.Thread(target=self._deliver, daemon=True)
 
     def run_id(self, budget: Timed) -> str | None:
         """The MLflow id, or None if the store has not given one in the time that there is."""
-        until = time.time() + self._wait(budget)
-        while self._delivery and ROOT not in self._delivery.run_ids and not self._failed and time.time() < until:
-            time.sleep(0.05)
+        if self._delivery:
+            self._tried.wait(self._wait(budget))
         return self._delivery.run_ids.get(ROOT) if self._delivery else None
 
     def _wait(self, budget: Timed) -> float:
@@ -99,11 +94,11 @@ class Tracker:
             yield
 
     def log(self, metrics: Mapping[str, float], step: int = 0) -> None:
-        """Log metrics."""
+        """Log the values of metrics at a step."""
         self._write("metrics", values=dict(metrics), step=step)
 
     def tag(self, tags: Mapping[str, str]) -> None:
-        """Set tags."""
+        """Set tags of the run, or of the current stage."""
         self._write("tags", values=dict(tags))
 
     @contextmanager
@@ -114,7 +109,7 @@ class Tracker:
         try:
             yield
             status = "FINISHED"
-        except KeyboardInterrupt:
+        except (KeyboardInterrupt, SystemExit):
             status = "KILLED"
             raise
         finally:
@@ -129,15 +124,15 @@ class Tracker:
 
     def _deliver(self) -> None:
         assert self._delivery
-        last = False
+        last = warned = False
         while not last:
             last = self._closing.is_set()
             try:
                 self._delivery.send()
             except Exception as error:  # whatever the store does, training goes on
-                if not self._failed:
-                    logger.warning(
-                        f"MLflow is not answering ({type(error).__name__}). Training goes on, and logs are kept."
-                    )
-                self._failed = True
+                if not warned:
+                    reason = textwrap.shorten(str(error), 200)
+                    logger.warning(f"MLflow did not take the logs ({reason}). Training goes on, and they are kept.")
+                warned = True
+            self._tried.set()
             self._closing.wait(10)

@@ -2,8 +2,8 @@ from .cumulative import FrameDiceMetric as FrameDiceMetric
 from .cumulative import HD95Metric as HD95Metric
 from .cumulative import PixelMetric as PixelMetric
 from .cumulative import PresenceMetric as PresenceMetric
-from .detection import presence as presence
 from .frame import FrameScore as FrameScore
+from .frame import presence as presence
 from .frame import score_frame as score_frame
 from .hausdorff import hd95 as hd95
 from .overlap import Counts as Counts

@@ -13,7 +13,7 @@ import numpy as np
 import torch
 from monai.metrics import CumulativeIterationMetric
 
-from monai_surg.metrics.detection import REACH, presence
+from monai_surg.metrics.frame import REACH, presence
 from monai_surg.metrics.hausdorff import hd95
 from monai_surg.metrics.overlap import MARGIN, Counts, at_height, dice, pixel_counts
 
@@ -65,26 +65,45 @@ class _ClassMetric(CumulativeIterationMetric):
 
 
 class FrameDiceMetric(_ClassMetric):
-    """Mean Dice over frames. Unlike `DiceMetric`, it counts a false alarm on an empty frame, as 0."""
+    """Mean Dice over frames. Unlike `DiceMetric`, it counts a false alarm on an empty frame, as 0.
+
+    Args:
+        classes: the number of classes after the background, or for each predicted class its values in `y`.
+        per_class: whether `aggregate` returns a value for each class, in place of their mean.
+
+    Example:
+        >>> truth = torch.tensor([[[[1, 1, 0]]], [[[0, 0, 0]]]])
+        >>> predicted = torch.tensor([[[[1, 1, 0]]], [[[0, 0, 1]]]])  # a perfect frame, and a false alarm
+        >>> metric = FrameDiceMetric()
+        >>> _ = metric(predicted, truth)
+        >>> metric.aggregate().item()
+        0.5
+    """
 
     def _measure(self, prediction: np.ndarray, structures: np.ndarray) -> float:
         return dice(prediction, np.logical_or.reduce(structures))
 
 
 class HD95Metric(_ClassMetric):
-    """Mean HD95 over frames, in pixels. A miss or a false alarm counts as the frame's diagonal."""
+    """Mean HD95 over frames, in pixels. A miss or a false alarm counts as the frame's diagonal.
+
+    Args:
+        classes: the number of classes after the background, or for each predicted class its values in `y`.
+        per_class: whether `aggregate` returns a value for each class, in place of their mean.
+
+    Example:
+        >>> metric = HD95Metric()
+        >>> _ = metric(torch.zeros(1, 1, 3, 4), torch.ones(1, 1, 3, 4))  # a miss in a frame of 3 by 4
+        >>> metric.aggregate().item()
+        5.0
+    """
 
     def _measure(self, prediction: np.ndarray, structures: np.ndarray) -> float:
         return hd95(prediction, np.logical_or.reduce(structures))
 
 
 class _CountMetric(_ClassMetric):
-    """Pools counts over frames.
-
-    Args:
-        score: iou, precision, recall or f1.
-        band: whether to ignore a band outside each structure, 10 pixels wide at a frame height of 480.
-    """
+    """Pools counts over frames, and then takes one score of them."""
 
     def __init__(
         self, score: str, classes: int | Sequence[Sequence[int]] = 1, *, band: bool = False, per_class: bool = False
@@ -100,14 +119,40 @@ class _CountMetric(_ClassMetric):
 
 
 class PixelMetric(_CountMetric):
-    """IoU, precision, recall or F1, pooled over the pixels of all frames: `PixelMetric("iou", band=True)`."""
+    """IoU, precision, recall or F1, pooled over the pixels of all frames.
+
+    Args:
+        score: iou, precision, recall or f1.
+        band: whether to ignore a band outside each structure, 10 pixels wide at a frame height of 480.
+        classes: the number of classes after the background, or for each predicted class its values in `y`.
+        per_class: whether `aggregate` returns a value for each class, in place of their mean.
+
+    Example:
+        >>> metric = PixelMetric("iou")
+        >>> _ = metric(torch.tensor([[[[1, 1, 1, 1]]]]), torch.tensor([[[[1, 0, 0, 0]]]]))
+        >>> metric.aggregate().item()
+        0.25
+    """
 
     def _measure(self, prediction: np.ndarray, structures: np.ndarray) -> Counts:
         return pixel_counts(prediction, np.logical_or.reduce(structures), at_height(self.margin, len(prediction)))
 
 
 class PresenceMetric(_CountMetric):
-    """Precision, recall or F1 of finding each structure: `PresenceMetric("f1", [[3, 4]])`. See `presence`."""
+    """Precision, recall or F1 of finding each structure, as `presence` counts them.
+
+    Args:
+        score: precision, recall or f1.
+        band: whether to ignore a band outside each structure, 10 pixels wide at a frame height of 480.
+        classes: the number of classes after the background, or for each predicted class its values in `y`.
+        per_class: whether `aggregate` returns a value for each class, in place of their mean.
+
+    Example:
+        >>> metric = PresenceMetric("recall", [[3, 4]])  # predicted value 1 stands for the structures 3 and 4
+        >>> _ = metric(torch.tensor([[[[1, 1, 0, 0]]]]), torch.tensor([[[[3, 3, 0, 4]]]]))
+        >>> metric.aggregate().item()
+        0.5
+    """
 
     def _measure(self, prediction: np.ndarray, structures: np.ndarray) -> Counts:
         height = len(prediction)

@@ -17,6 +17,9 @@ def hd95(prediction: np.ndarray, truth: np.ndarray) -> float:
     """The larger of the two directed 95th percentiles of distance between boundaries, in pixels, as in MONAI.
 
     Masks are (H, W) boolean. A miss or a false alarm scores the frame's diagonal, and two empty masks NaN.
+
+    >>> hd95(np.array([[True, False, False]]), np.array([[False, False, True]]))
+    2.0
     """
     predicted, true = prediction.any(), truth.any()
     if not (predicted and true):

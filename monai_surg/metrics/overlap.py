@@ -47,7 +47,11 @@ def outside_band(prediction: np.ndarray, truth: np.ndarray, margin: float) -> np
 
 
 def pixel_counts(prediction: np.ndarray, truth: np.ndarray, margin: float = 0) -> Counts:
-    """Count pixels, ignoring a band of `margin` pixels outside the truth."""
+    """Count pixels, ignoring a band of `margin` pixels outside the truth.
+
+    >>> pixel_counts(np.array([[True, True, True]]), np.array([[True, False, False]]), margin=1)
+    Counts(tp=1, fp=1, fn=0)
+    """
     if margin:
         prediction = outside_band(prediction, truth, margin)
     both = int(np.count_nonzero(prediction & truth))
@@ -55,7 +59,11 @@ def pixel_counts(prediction: np.ndarray, truth: np.ndarray, margin: float = 0) -
 
 
 def dice(prediction: np.ndarray, truth: np.ndarray) -> float:
-    """2 |P and T| / (|P| + |T|): 0 for a miss or a false alarm, and NaN when both are empty."""
+    """2 |P and T| / (|P| + |T|): 0 for a miss or a false alarm, and NaN when both are empty.
+
+    >>> dice(np.array([[True, True, True]]), np.array([[True, False, False]]))
+    0.5
+    """
     return pixel_counts(prediction, truth).f1
 
 

@@ -4,10 +4,10 @@ from collections.abc import Sequence
 
 import pandas as pd
 
-from monai_surg.studies.paired import Difference, paired_differences, report_differences
 from monai_surg.studies.plots import patients_plot
 from monai_surg.studies.report import LABELS, Report, interval, label, number
 from monai_surg.studies.results import Results
+from monai_surg.studies.statistics import Difference, paired_differences
 
 
 def against_first(results: Results, metric: str) -> list[Difference]:
@@ -72,7 +72,7 @@ def ablation_report(results: Results, title: str, metrics: Sequence[str] = ("dic
     for metric in metrics:
         if differences := against_first(results, metric):
             report.heading(f"{label(metric)}, paired by patient")
-            report_differences(report, differences, label(metric))
+            report.differences(differences, label(metric))
         table = results.patients.pivot(index="patient", columns="arm", values=metric)[results.summary.index]
         report.plot(patients_plot(table, label(metric)), "Each dot or line is a patient, and each bar their mean.")
     if len(results.arms) == 1:

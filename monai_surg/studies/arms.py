@@ -1,4 +1,4 @@
-"""The things that a study sets against each other, and the papers' own."""
+"""The arms of a study, and those of the two papers' ablations."""
 
 import os
 from collections.abc import Mapping, Sequence
@@ -13,7 +13,8 @@ from monai_surg.engines.workflow.settings import PATHS
 class Arm:
     """One way to train.
 
-    Attributes:
+    Args:
+        name: what tables and MLflow call it.
         settings: the bundle's ids in which it differs from the study's.
         tune: "iou" or "iou_band", to score it at the threshold that is best for that on the patients set aside.
     """

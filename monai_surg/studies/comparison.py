@@ -11,11 +11,13 @@ import pandas as pd
 
 from monai_surg.data.tables import write_csv
 from monai_surg.errors import UserError
-from monai_surg.inference.evaluation.scored_classes import in_common
+from monai_surg.handlers.mlflow_store import is_missing, open_store, tracking_store
+from monai_surg.inference.evaluation.scorer import in_common
 from monai_surg.inference.evaluation.scores import FORMAT_VERSION, Scores, from_tags, require_metric
 from monai_surg.inference.runs.run import open_run
-from monai_surg.studies.paired import Difference, paired_differences, report_differences
+from monai_surg.studies.plots import patients_plot
 from monai_surg.studies.report import Report, distinct_names, label
+from monai_surg.studies.statistics import Difference, paired_differences
 
 _MLFLOW_ID = re.compile(r"[0-9a-f]{32}")
 
@@ -47,17 +49,14 @@ class Comparison:
                 for name, values in self.scores.items()
             ]
         )
-        report_differences(report, self.differences, score)
+        report.differences(self.differences, score)
         report.text("This compares these models, not their methods: another seed would give other models.")
         return report
 
     def save(self, folder: Path) -> None:
         """Write `results.csv` and `report.html`."""
-        from monai_surg.studies.plots import patients_plot
-
-        write_csv(
-            folder / "results.csv", self.scores.rename_axis(columns="arm").unstack().reset_index(name=self.metric)
-        )
+        rows = self.scores.rename_axis(columns="arm").unstack().reset_index(name=self.metric)
+        write_csv(folder / "results.csv", rows)
         report = self.report()
         report.plot(patients_plot(self.scores, label(self.metric)), "Each line is a patient, and each bar their mean.")
         report.write(folder / "report.html")
@@ -69,6 +68,9 @@ def compare(
     """Test every pair of runs, given as run folders, output folders of `evaluate`, or MLflow ids.
 
     Args:
+        sources: two or more.
+        metric: one of the scores by patient, such as dice or hd95.
+        tracking_uri: the MLflow store that knows the ids.
         only: one class. By default, the mean over the classes that all runs have.
     """
     require_metric(metric)
@@ -85,9 +87,9 @@ def compare(
     for source, table in zip(sources[1:], tables[1:], strict=True):
         _require_same_masks(tables[0], table, f"{sources[0]} and {source}")
     # Pseudonyms differ between machines, but a patient's masks do not.
-    stand_ins = tables[0].set_index(["class", "masks"])["patient"]
-    if stand_ins.index.is_unique:
-        tables = [table.drop(columns="patient").join(stand_ins, on=["class", "masks"]) for table in tables]
+    pseudonym_of = tables[0].set_index(["class", "masks"])["patient"]
+    if pseudonym_of.index.is_unique:
+        tables = [table.drop(columns="patient").join(pseudonym_of, on=["class", "masks"]) for table in tables]
     scores = pd.DataFrame({name: t.groupby("patient")[metric].mean() for name, t in zip(names, tables, strict=True)})
     pairs = [(later, earlier) for earlier, later in combinations(names, 2)]
     differences = paired_differences(dict(scores.items()), pairs, lower_is_better=metric == "hd95")
@@ -96,9 +98,7 @@ def compare(
 
 
 def _require_same_masks(first: pd.DataFrame, second: pd.DataFrame, both: str) -> None:
-    if sorted(zip(first["class"], first["masks"], strict=True)) != sorted(
-        zip(second["class"], second["masks"], strict=True)
-    ):
+    if sorted(first["class"] + first["masks"]) != sorted(second["class"] + second["masks"]):
         what = "masks or frames" if set(first["patient"]) == set(second["patient"]) else "patients"
         raise UserError(
             f"{both} were scored on different {what}. Score each with `monai-surg evaluate RUN DATA --out DIR` "
@@ -121,17 +121,14 @@ def _load(source: str, tracking_uri: str | None) -> dict[str, Any]:
 
 
 def _from_mlflow(run_id: str, tracking_uri: str | None) -> tuple[Any, bool]:
-    from mlflow import MlflowClient
     from mlflow.exceptions import MlflowException
-
-    from monai_surg.handlers.tracking import tracking_store
 
     uri = tracking_store(tracking_uri)
     missing = UserError(f"MLflow did not give the run {run_id}. Check the id, and name its store with --tracking-uri.")
-    if uri.startswith("sqlite:///") and not Path(uri.removeprefix("sqlite:///")).is_file():
-        raise missing  # a client would create an empty store
+    if is_missing(uri):
+        raise missing
     try:
-        data = MlflowClient(uri).get_run(run_id).data
+        data = open_store(uri).get_run(run_id).data
     except MlflowException as error:
         raise missing from error
     return from_tags(data.tags), data.params.get("select_checkpoint") == "True"

@@ -10,6 +10,7 @@ from monai_surg.data.patients import pseudonyms
 from monai_surg.inference.evaluation.scorer import Scorer
 from monai_surg.inference.evaluation.scores import Scores
 from monai_surg.media.drawing import draw_mask
+from monai_surg.studies.plots import patients_plot
 from monai_surg.studies.report import LABELS, Report, label, number
 
 _WORST_FRAMES = 8
@@ -52,10 +53,8 @@ def evaluation_report(scores: Scores, notes: Sequence[str]) -> Report:
 
 def add_details(report: Report, scores: Scores, scorer: Scorer, predict: Callable[[Record], np.ndarray]) -> None:
     """Add each patient's scores and the worst frames. `predict` gives a frame's mask."""
-    from monai_surg.studies.plots import patients_plot
-
-    stand_ins = pseudonyms(scores.frames["patient"])
-    patients = scores.patients.assign(patient=scores.patients["patient"].map(stand_ins))
+    pseudonym = pseudonyms(scores.frames["patient"])
+    patients = scores.patients.assign(patient=scores.patients["patient"].map(pseudonym))
     report.heading("By patient")
     dice = patients.pivot(index="patient", columns="class", values="dice")
     report.plot(patients_plot(dice, "Dice", paired=False), "Each dot is a patient, and each bar their mean.")
@@ -76,5 +75,5 @@ def add_details(report: Report, scores: Scores, scorer: Scorer, predict: Callabl
         true = np.logical_or.reduce(truth[name])
         errors = np.select([predicted & true, true, predicted & annotated], [1, 2, 3]).astype(np.uint8)
         drawn = draw_mask(read_frame(record), errors, fill=True, names=("found", "missed", "false alarm"))
-        pictures.append((drawn, f"{name}: Dice {number(row['dice'])}. {stand_ins[record.patient]}, row {index + 2}."))
+        pictures.append((drawn, f"{name}: Dice {number(row['dice'])}. {pseudonym[record.patient]}, row {index + 2}."))
     report.pictures(pictures)

@@ -8,21 +8,31 @@ from dataclasses import dataclass, field, replace
 from pathlib import Path
 from typing import Any
 
-from monai_surg import engines, inference
+from monai_surg import __version__, engines, inference
+from monai_surg.data.catalogue import Catalogue
+from monai_surg.data.hashing import digest, file_digest
+from monai_surg.data.masks import mask_digest
+from monai_surg.engines.workflow.bundles import bundle_configs
+from monai_surg.engines.workflow.settings import PATHS
 from monai_surg.errors import explain
 from monai_surg.files import read_json, write_json
 from monai_surg.handlers.tracking import Tracker
 from monai_surg.inference.evaluation.cohort import read_run_datalist
+from monai_surg.inference.evaluation.evaluator import best_thresholds
 from monai_surg.inference.evaluation.scores import Scores
 from monai_surg.inference.runs.run import Run, is_finished
+from monai_surg.media.images import IMAGE_SUFFIXES, list_files
+from monai_surg.media.video import VIDEO_SUFFIXES
 from monai_surg.studies.partitions import Partition
 
 TRACKING = ("tracking_uri", "experiment_name", "parent_run_id")
+_NO_EFFECT = (*TRACKING, "cache_dir", "cache_gigabytes", "dataset_dir")
+_CONTENT = IMAGE_SUFFIXES | VIDEO_SUFFIXES | {".pt"}
 
 
 @dataclass
 class Job:
-    """All that a process needs, so that it can be sent to a cluster.
+    """One training and the arms that are scored from it. It can be pickled, to run on a cluster.
 
     Attributes:
         arms: the run name of each way to score the model, by `Arm.tune`.
@@ -45,11 +55,11 @@ class Job:
         return self.trained and all(map(self.is_scored, self.arms))
 
     def is_scored(self, tune: str | None) -> bool:
-        return self._receipt(tune).exists()
+        return self._arm_file(tune).exists()
 
     def result(self, tune: str | None) -> tuple[Scores, dict[str, Any]]:
         """An arm's scores, and what it was trained on and scored at."""
-        return Scores.load(self._receipt(tune).parent), read_json(self._receipt(tune))
+        return Scores.load(self._arm_file(tune).parent), read_json(self._arm_file(tune))
 
     def __call__(self, on_progress: Callable[[float], None] | None = None) -> str | None:
         """Do what is left to do. Return why that failed, if it did: the other jobs go on."""
@@ -64,7 +74,7 @@ class Job:
             gc.collect()  # an engine and its handlers refer to each other, and hold the networks' memory
         return None
 
-    def _receipt(self, tune: str | None) -> Path:
+    def _arm_file(self, tune: str | None) -> Path:
         return self.folder / "private" / "study" / (f"tuned_{tune}" if tune else "scored") / "arm.json"
 
     def _score(self, run: Run) -> None:
@@ -79,16 +89,14 @@ class Job:
                     self.folder, device=self.settings.get("device", "auto"), trust=True, runtime="torch"
                 )
                 if tune and not thresholds:
-                    from monai_surg.studies.thresholds import best_thresholds
-
                     thresholds = best_thresholds(predictor, self.partition.set_aside)
                 predictor.spec = replace(run.spec, threshold=thresholds[tune]) if tune else run.spec
                 scores = inference.evaluate(predictor, self.partition.scored)
-            receipt = self._receipt(tune)
-            scores.save(receipt.parent)
+            arm_file = self._arm_file(tune)
+            scores.save(arm_file.parent)
             tuned = {"threshold": thresholds[tune]} if tune else {}
             if self.partition.set_aside:
-                journal = receipt.parent if tune else self.folder / "private"
+                journal = arm_file.parent if tune else self.folder / "private"
                 with tracking(journal, self.arms[tune], trained_with | tuned, self.settings) as tracker:
                     tracker.log({f"test/{key}": value for key, value in scores.flat().items()}, run.training["steps"])
             amounts = {
@@ -97,7 +105,7 @@ class Job:
                 "unlabelled_frames": trained_with["data.unlabelled_frames"],
                 "training_patients": len({item["patient"] for item in read_run_datalist(run)["training"]}),
             }
-            write_json(receipt, {"format_version": 1, **amounts, **tuned})
+            write_json(arm_file, {"format_version": 1, **amounts, **tuned})
 
 
 @contextmanager
@@ -106,3 +114,33 @@ def tracking(folder: Path, name: str, params: Mapping[str, Any], settings: Mappi
     tracker = Tracker(**{key: settings[key] for key in TRACKING if settings.get(key)})
     with tracker.open(folder, name, params, engines.Budget()):
         yield tracker
+
+
+class JobKeys:
+    """The hashes that decide whether a finished training can stand for the one that is asked for.
+
+    They cover the version, the bundle's configs, every frame and mask, the settings, and the files that those name.
+    """
+
+    def __init__(self, bundle: str, quick: bool, catalogue: Catalogue) -> None:
+        images = {image: file_digest(image) for image in {record.image for record in catalogue.records}}
+        self._shared = digest(
+            __version__,
+            quick,
+            [file_digest(path) for path in sorted(bundle_configs(bundle).glob("*.yaml"))],
+            [(r.name, r.patient, r.split, images[r.image], r.mask and mask_digest(r.mask)) for r in catalogue.records],
+        )
+        self._contents: dict[Path, str] = {}
+
+    def of(self, settings: Mapping[str, Any]) -> str:
+        described = [(key, self._describe(key, settings[key])) for key in sorted(settings) if key not in _NO_EFFECT]
+        return digest(self._shared, described)[:12]
+
+    def _describe(self, key: str, value: Any) -> Any:
+        if isinstance(value, str | Path) and (key in PATHS or Path(str(value)[:4000]).is_file()):
+            path = Path(value)
+            if path not in self._contents:
+                files = [path] if path.is_file() else list_files(path, _CONTENT)
+                self._contents[path] = digest([(file.relative_to(path).parts, file_digest(file)) for file in files])
+            return self._contents[path]
+        return float(value) if type(value) is int else value

@@ -1,7 +1,13 @@
-"""What to collect next: more masks, more raw video or more patients."""
+"""What to collect next: more masks, more raw video or more patients.
+
+Learning curves are extended beyond the largest amount that was tried.
+Each patient's score is fitted as a + b f(n), so that patients stay the unit of the interval. A few points cannot
+say how fast a curve flattens. The estimate takes f(n) = -1/sqrt(n), and its interval also covers those of a curve
+that never flattens, log(n), and of one that does so quickly, -1/n.
+"""
 
 import math
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 
 import numpy as np
@@ -10,13 +16,12 @@ import pandas as pd
 from monai_surg.errors import UserError
 from monai_surg.studies.ablation import report_arms
 from monai_surg.studies.arms import Arm
-from monai_surg.studies.learning_curves import check_largest, gain
-from monai_surg.studies.paired import paired_differences, report_differences
 from monai_surg.studies.plots import curves_plot
 from monai_surg.studies.report import Report, interval, number
 from monai_surg.studies.results import Results
-from monai_surg.studies.statistics import Estimate, estimate_score, fewest_patients
+from monai_surg.studies.statistics import Estimate, estimate, estimate_score, fewest_patients, paired_differences
 
+_SHAPES: tuple[Callable[[np.ndarray], np.ndarray], ...] = (lambda n: -(n**-0.5), np.log, lambda n: -1 / n)
 _NEGLIGIBLE = 0.005
 _UNKNOWN = Estimate(math.nan, math.nan, math.nan)
 
@@ -33,7 +38,14 @@ class Advice:
 
 @dataclass(frozen=True)
 class Plan:
-    """A grid of labelled and unlabelled fractions, and fractions of the patients at its largest corner."""
+    """A grid of labelled and unlabelled fractions, and fractions of the patients at its largest corner.
+
+    Args:
+        labelled: fractions of each patient's masks.
+        unlabelled: fractions of the unlabelled pool.
+        patients: fractions of the training patients.
+        minutes_per_mask: what outlining one frame costs.
+    """
 
     labelled: Sequence[float]
     unlabelled: Sequence[float]
@@ -91,8 +103,10 @@ class Plan:
                 {
                     "next": advice.option,
                     "hours of labelling": f"{advice.hours:.1f}",
-                    "gain": _fine(advice.gain.mean),
-                    "95% interval": " to ".join(map(_fine, advice.gain[1:])) if advice.gain.low < math.inf else "-",
+                    "gain": _precisely(advice.gain.mean),
+                    "95% interval": " to ".join(map(_precisely, advice.gain[1:]))
+                    if advice.gain.low < math.inf
+                    else "-",
                     "conclusion": advice.conclusion,
                 }
                 for advice in self.advise(results)
@@ -107,9 +121,8 @@ class Plan:
         masks = max(self.labelled) if masks is None else masks
         pool = max(self.unlabelled) if pool is None else pool
         patients = max(self.patients) if patients is None else patients
-        name = f"{100 * masks:g}% labels, {100 * pool:g}% unlabelled" + f", {100 * patients:g}% patients" * (
-            patients != 1
-        )
+        name = f"{100 * masks:g}% labels, {100 * pool:g}% unlabelled"
+        name += f", {100 * patients:g}% patients" * (patients != 1)
         fractions = {"labelled_fraction": masks, "unlabelled_fraction": pool, "patient_fraction": patients}
         return Arm(name, {**fractions, "fixed_pool": True})
 
@@ -145,7 +158,7 @@ class Plan:
         if pairs:
             report.heading("What the unlabelled frames gave")
             scores = {name: results.scores(name, "dice") for pair in pairs for name in pair}
-            report_differences(report, paired_differences(scores, pairs), "Dice")
+            report.differences(paired_differences(scores, pairs), "Dice")
 
     def _report_check(self, report: Report, results: Results) -> None:
         rows = []
@@ -172,6 +185,34 @@ class Plan:
             report.text("The check needs three labelled fractions that give different numbers of masks.")
 
 
+def gain(amounts: Sequence[float], scores: np.ndarray, more: float) -> Estimate:
+    """What `more` than the largest of `amounts` would add. `scores` is (amounts, patients, seeds)."""
+    now = max(amounts)
+    return _hull([after - before for before, after in _fitted(amounts, scores, [now, now + more])])
+
+
+def check_largest(amounts: Sequence[float], scores: np.ndarray) -> tuple[Estimate, Estimate]:
+    """Predict the scores at the last of the ascending `amounts` from the others. Return that, and its error."""
+    predictions = [fit[0].clip(0, 1) for fit in _fitted(amounts[:-1], scores[:-1], amounts[-1:])]
+    return _hull(predictions), _hull([prediction - scores[-1] for prediction in predictions])
+
+
+def _fitted(amounts: Sequence[float], scores: np.ndarray, at: Sequence[float]) -> list[np.ndarray]:
+    """For each shape, the (len(at), patients, seeds) values of the least-squares curves."""
+    fits = []
+    for shape in _SHAPES:
+        known, wanted = shape(np.asarray(amounts, float)), shape(np.asarray(at, float))
+        centred = known - known.mean()
+        weights = 1 / len(known) + np.outer(wanted - known.mean(), centred) / (centred @ centred)
+        fits.append(np.tensordot(weights, scores, 1))
+    return fits
+
+
+def _hull(by_shape: Sequence[np.ndarray]) -> Estimate:
+    means, lows, highs = np.array([estimate(values) for values in by_shape]).T
+    return Estimate(float(means[0]), float(lows.min()), float(highs.max()))
+
+
 def _curve(results: Results, arms: Sequence[Arm], amount: str) -> tuple[list[float], np.ndarray]:
     """The finished arms' amounts of data, and the (arms, patients, seeds) Dice of the patients that all have."""
     names = [arm.name for arm in arms if arm.name not in results.failed]
@@ -193,5 +234,5 @@ def _conclude(added: Estimate, patients: int) -> str:
     return finding if patients >= fewest_patients() else f"perhaps {finding}: {patients} patients are too few to say"
 
 
-def _fine(value: float) -> str:
+def _precisely(value: float) -> str:
     return "-" if math.isnan(value) else f"{value:+z.4f}"

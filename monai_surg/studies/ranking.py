@@ -12,9 +12,9 @@ import pandas as pd
 from monai_surg.data.tables import write_csv
 from monai_surg.errors import UserError
 from monai_surg.files import read_json
-from monai_surg.studies.paired import paired_differences, report_differences
 from monai_surg.studies.plots import patients_plot
 from monai_surg.studies.report import Report, number
+from monai_surg.studies.statistics import paired_differences
 
 FORMAT_VERSION = 1
 
@@ -32,6 +32,10 @@ def kendall_w(ranks: np.ndarray) -> float:
 
 class Ranking:
     """The raters' answers for the page in `folder`. Rank 1 is the best, and tied overlays share their mean rank.
+
+    Args:
+        folder: the output folder of `prepare_ranking`.
+        files: what the raters downloaded from its page.
 
     Attributes:
         ranks: a row for each rater and frame, and a column for each model.
@@ -74,7 +78,7 @@ class Ranking:
         )
         report.plot(patients_plot(self.patients, "mean rank"), "Each line is a patient, and each bar their mean.")
         report.heading("Paired by patient")
-        report_differences(report, self.differences, "rank")
+        report.differences(self.differences, "rank")
         report.text("The conclusions hold for these raters: they are not a sample of all raters.")
         report.heading("Raters")
         report.table(
@@ -94,15 +98,8 @@ class Ranking:
     def save(self, folder: Path) -> None:
         """Write `results.csv`, with a row for each model and patient, and every answer in `details.csv`."""
         for name, table in (("results.csv", self.patients), ("details.csv", self.ranks)):
-            write_csv(
-                folder / name,
-                table.rename_axis(columns="arm")
-                .stack()
-                .reorder_levels(["arm", *table.index.names])
-                .sort_index()
-                .rename("rank")
-                .reset_index(),
-            )
+            rows = table.melt(var_name="arm", value_name="rank", ignore_index=False).reset_index()
+            write_csv(folder / name, rows.set_index(["arm", *table.index.names]).sort_index().reset_index())
 
 
 def _read_answers(path: Path, key: dict[str, Any]) -> tuple[str, dict[str, dict[str, int]]]:

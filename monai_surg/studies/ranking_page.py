@@ -3,21 +3,29 @@
 import logging
 import secrets
 from collections.abc import Sequence
+from functools import reduce
 from pathlib import Path
 
+import cv2
 import numpy as np
 
 from monai_surg import inference
-from monai_surg.data.catalogue import Record
+from monai_surg.data.catalogue import Record, class_key
 from monai_surg.data.frames import read_frame
 from monai_surg.data.patients import pseudonyms
+from monai_surg.data.splits import in_turns
 from monai_surg.errors import UserError
 from monai_surg.files import require_vacant, write_json
 from monai_surg.inference.evaluation.cohort import roles_in
+from monai_surg.inference.evaluation.evaluator import read_ahead
+from monai_surg.inference.evaluation.scorer import Scorer, in_common, outputs_of, scored_classes
+from monai_surg.inference.predictor import Prediction, Predictor
 from monai_surg.media.drawing import draw_heatmap, draw_mask
-from monai_surg.studies.disagreement import Panel
+from monai_surg.metrics.overlap import pixel_counts
+from monai_surg.progress import track
 from monai_surg.studies.ranking import FORMAT_VERSION, key_path
 from monai_surg.studies.report import distinct_names, picture_uri, write_page
+from monai_surg.threads import in_threads
 
 logger = logging.getLogger(__name__)
 
@@ -50,20 +58,20 @@ def prepare_ranking(
         raise UserError("One run or another trained on every patient of this data. Give frames of other patients.")
     if trained:
         logger.warning(f"Left out: {len(trained)} patients that a run trained on.")
-    panel = Panel([inference.load_predictor(run, device=device, trust=trust, throughput=True) for run in runs], only)
+    panel = _Panel([inference.load_predictor(run, device=device, trust=trust, throughput=True) for run in runs], only)
     chosen = panel.most_disputed(records, frames)
     if not chosen:
         raise UserError("The runs draw the same masks on every frame, so there is nothing to rank. Give other runs.")
 
-    names, stand_ins = distinct_names(runs), pseudonyms(record.patient for record in chosen)
+    names, pseudonym_of = distinct_names(runs), pseudonyms(record.patient for record in chosen)
     study, shown, key = secrets.token_hex(8), [], {}
     for record in chosen:
         frame, item = read_frame(record), secrets.token_hex(4)
         order = {secrets.token_hex(4): m for m in secrets.SystemRandom().sample(range(len(runs)), len(runs))}
-        overlays = [{"id": option, "src": picture_uri(_draw(panel, m, frame, style))} for option, m in order.items()]
+        overlays = [{"id": option, "src": picture_uri(panel.draw(m, frame, style))} for option, m in order.items()]
         shown.append({"id": item, "frame": picture_uri(frame), "options": overlays})
         models = {option: names[model] for option, model in order.items()}
-        key[item] = {"frame": record.name, "patient": stand_ins[record.patient], "models": models}
+        key[item] = {"frame": record.name, "patient": pseudonym_of[record.patient], "models": models}
     key_path(out).parent.mkdir(mode=0o700, parents=True)
     write_json(key_path(out), {"format_version": FORMAT_VERSION, "study": study, "models": names, "items": key})
     content = {"format_version": FORMAT_VERSION, "study": study, "items": shown}
@@ -71,9 +79,58 @@ def prepare_ranking(
     return len(chosen)
 
 
-def _draw(panel: Panel, model: int, frame: np.ndarray, style: str) -> np.ndarray:
-    prediction = panel.predictors[model](frame)
-    names = list(panel.outputs) if len(panel.outputs) > 1 else []
-    if style == "heatmap":
-        return draw_heatmap(frame, panel.heat(model, prediction), box=prediction.box, names=names)
-    return draw_mask(frame, panel.mask(model, prediction), fill=style == "fill", names=names)
+class _Panel:
+    """Several models, seen only through the classes that they share, so that nothing else tells them apart."""
+
+    def __init__(self, predictors: Sequence[Predictor], only: str | None = None) -> None:
+        self.predictors = predictors
+        own = [scored_classes(outputs_of(predictor.spec)) for predictor in predictors]
+        shared = in_common(({name: scored.parts for name, scored in classes.items()} for classes in own), only)
+        self.outputs = {names[0]: own[0][names[0]].parts for names in shared}
+        self._values = [[list(classes[names[index]].values) for names in shared] for index, classes in enumerate(own)]
+
+    def mask(self, model: int, prediction: Prediction) -> np.ndarray:
+        """The (H, W) mask with i + 1 for the i-th shared class."""
+        table = np.zeros(256, np.uint8)
+        for shared, values in enumerate(self._values[model], 1):
+            table[values] = shared
+        return cv2.LUT(prediction.mask(), table)
+
+    def draw(self, model: int, frame: np.ndarray, style: str) -> np.ndarray:
+        """One model's overlay of the shared classes."""
+        prediction, names = self.predictors[model](frame), list(self.outputs) if len(self.outputs) > 1 else []
+        if style == "heatmap":
+            heat = np.stack([prediction.scores[values].sum(0) for values in self._values[model]])
+            return draw_heatmap(frame, heat, box=prediction.box, names=names)
+        return draw_mask(frame, self.mask(model, prediction), fill=style == "fill", names=names)
+
+    def most_disputed(self, records: Sequence[Record], count: int) -> list[Record]:
+        """Take each patient's most disputed frame, then each one's second, and so on.
+
+        Where every frame has a mask for the shared classes, that is the widest range of the models' IoU, as in Owen
+        et al. Otherwise it is the largest share of pixels on which the models differ.
+        """
+        wanted = {class_key(part) for parts in self.outputs.values() for part in parts}
+        annotated = all(record.mask and wanted <= set(map(class_key, record.mask.covers)) for record in records)
+        scorer = Scorer(self.outputs, records) if annotated else None
+
+        def measure(record: Record, frame: np.ndarray) -> tuple[float, float] | None:
+            masks = [self.mask(model, predictor(frame)) for model, predictor in enumerate(self.predictors)]
+            differs = reduce(np.logical_or, (mask != masks[0] for mask in masks[1:]))
+            differing = np.count_nonzero(differs) / differs.size
+            return (_iou_range(scorer, record, masks) if scorer else 0, differing) if differing else None
+
+        frames, workers = zip(records, read_ahead(records), strict=True), min(p.workers for p in self.predictors)
+        measured = track(in_threads(lambda pair: measure(*pair), frames, workers), "Comparing", len(records))
+        dispute = {record.name: found for record, found in zip(records, measured, strict=True) if found}
+        ordered = sorted((r for r in records if r.name in dispute), key=lambda r: dispute[r.name], reverse=True)
+        return in_turns(ordered)[:count]
+
+
+def _iou_range(scorer: Scorer, record: Record, masks: Sequence[np.ndarray]) -> float:
+    truth, annotated = scorer.truth(record, masks[0].shape)
+    ious = [
+        [pixel_counts(scorer.classes[name].select(mask) & annotated, np.logical_or.reduce(parts)).iou for mask in masks]
+        for name, parts in truth.items()
+    ]
+    return float(np.ptp(np.nan_to_num(ious).mean(0)))

@@ -12,6 +12,7 @@ import numpy as np
 from jinja2 import Environment, PackageLoader, StrictUndefined
 
 from monai_surg.files import atomic
+from monai_surg.studies.statistics import Difference, fewest_patients
 
 LABELS = {
     "dice": "Dice",
@@ -42,6 +43,31 @@ class Report:
         if rows:
             cells = [[number(v) if v is None or isinstance(v, float) else str(v) for v in r.values()] for r in rows]
             self._blocks.append(("page_table" if page_only else "table", [list(rows[0]), *cells]))
+
+    def differences(self, differences: Sequence[Difference], score: str) -> None:
+        """Add a family of comparisons, with what limits them."""
+        rows = [
+            {
+                "this": d.first,
+                "against": d.second,
+                "patients": d.patients,
+                f"difference in {score}": number(d.difference.mean, signed=True),
+                "95% interval": interval(d.difference),
+                "p": f"{d.p:.2g}",
+                "p (Holm)": f"{d.p_holm:.2g}",
+                "conclusion": d.conclusion,
+            }
+            for d in differences
+        ]
+        self.table(rows)
+        if any(d.conclusion == "too few patients" for d in differences):
+            count = len(differences)
+            self.text(
+                f"Too few patients for any conclusion: with {count} comparison{'s' * (count > 1)},",
+                f"the test needs at least {fewest_patients(count)}, however large the difference.",
+            )
+        if unpaired := max(d.unpaired for d in differences):
+            self.text(f"Left out of a pair, as only one of the two has a defined score: up to {unpaired} patients.")
 
     def plot(self, svg: bytes, caption: str) -> None:
         self._blocks.append(("plot", (_data_uri("image/svg+xml", svg), caption)))

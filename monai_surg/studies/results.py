@@ -3,20 +3,18 @@
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from pathlib import Path
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 import pandas as pd
 
 from monai_surg.data.patients import pseudonyms
 from monai_surg.data.tables import write_csv
 from monai_surg.errors import UserError
-from monai_surg.inference.evaluation.scored_classes import in_common
+from monai_surg.inference.evaluation.scorer import in_common
 from monai_surg.inference.evaluation.scores import METRICS, POOLED, Scores
 from monai_surg.studies.arms import Arm
+from monai_surg.studies.job import Job
 from monai_surg.studies.statistics import estimate_score
-
-if TYPE_CHECKING:
-    from monai_surg.studies.job import Job
 
 _AMOUNTS = ["steps", "masks", "unlabelled_frames", "training_patients", "threshold"]
 
@@ -27,7 +25,7 @@ class Trial:
 
     arm: Arm
     repeat: int
-    job: "Job"
+    job: Job
 
     @property
     def finished(self) -> bool:
@@ -36,6 +34,9 @@ class Trial:
 
 class Results:
     """The scores of a study. An arm's score is the mean over the classes that all arms have.
+
+    Args:
+        trials: every arm on every fold with every seed, finished or not.
 
     Attributes:
         failed: the arms with a training that failed.
@@ -50,7 +51,7 @@ class Results:
         self.repeats = 1 + max(trial.repeat for trial in trials)
         self.set_aside = len({record.patient for record in trials[0].job.partition.set_aside})
         self.folds = len({trial.job.partition.fold for trial in trials} - {None})
-        self._stand_ins = pseudonyms(record.patient for trial in trials for record in trial.job.partition.scored)
+        self._pseudonyms = pseudonyms(record.patient for trial in trials for record in trial.job.partition.scored)
         finished = [(trial, *trial.job.result(trial.arm.tune)) for trial in trials if trial.finished]
         shared = in_common(scores.classes for _, scores, _ in finished) if finished else []
         self.classes = [names[0] for names in shared]
@@ -60,7 +61,7 @@ class Results:
         for index, (trial, scores, _) in enumerate(finished):
             own = [names[index] for names in shared]
             table = scores.patients.assign(arm=trial.arm.name, repeat=trial.repeat, fold=trial.job.partition.fold)
-            tables.append(table.assign(patient=table["patient"].map(self._stand_ins), shared=table["class"].isin(own)))
+            tables.append(table.assign(patient=table["patient"].map(self._pseudonyms), shared=table["class"].isin(own)))
             scored.setdefault((trial.arm.name, trial.repeat), (own, []))[1].append(scores)
         columns = ["arm", "repeat", "fold", "patient", "class", "masks", "shared", "frames", *METRICS]
         details = pd.concat(tables)[columns] if tables else pd.DataFrame(columns=columns)
@@ -71,7 +72,7 @@ class Results:
         self._by_repeat = by_repeat[list(METRICS)].mean().astype(float)
         self.patients = self._by_patient(trials)
         pooled = [{"arm": arm, **_pool(folds, own)} for (arm, _), (own, folds) in scored.items()]
-        self.summary = self._summarise(pooled, [{"arm": trial.arm.name, **facts} for trial, _, facts in finished])
+        self.summary = self._summarise(pooled, [{"arm": trial.arm.name, **amounts} for trial, _, amounts in finished])
 
     def scores(self, arm: str, metric: str) -> pd.DataFrame:
         """A finished arm's scores, with a row for each patient and a column for each repeat."""
@@ -86,7 +87,7 @@ class Results:
         rows: dict[tuple[str, str], dict[str, Any]] = {}
         for trial in trials:
             partition = trial.job.partition
-            for patient in sorted({self._stand_ins[record.patient] for record in partition.scored}):
+            for patient in sorted({self._pseudonyms[record.patient] for record in partition.scored}):
                 row = {"arm": trial.arm.name, "patient": patient, **({"fold": partition.fold} if self.folds else {})}
                 rows.setdefault((trial.arm.name, patient), row | {"status": "finished"})
                 if not trial.finished:
@@ -108,8 +109,8 @@ class Results:
                 **{"dice_median": dice.median(), "dice_worst": dice.min(), "hd95": patients["hd95"].mean()},
             }
         summary = pd.DataFrame.from_dict(rows, orient="index").rename_axis("arm")
-        for facts, columns in ((pooled, list(POOLED)), (amounts, _AMOUNTS)):
-            summary = summary.join(pd.DataFrame(facts, columns=["arm", *columns]).groupby("arm").mean().astype(float))
+        for table, columns in ((pooled, list(POOLED)), (amounts, _AMOUNTS)):
+            summary = summary.join(pd.DataFrame(table, columns=["arm", *columns]).groupby("arm").mean().astype(float))
         return summary
 
 

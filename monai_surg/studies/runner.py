@@ -13,13 +13,12 @@ from monai_surg.data.catalogue import Record
 from monai_surg.data.loading import read_catalogue
 from monai_surg.engines.workflow.settings import normalise
 from monai_surg.errors import UserError
-from monai_surg.files import exclusive, read_json, require_vacant, write_json
-from monai_surg.handlers.tracking import tracking_store
+from monai_surg.files import exclusive, read_json, require_vacant, state_folder, write_json
+from monai_surg.handlers.mlflow_store import tracking_store
 from monai_surg.inference.evaluation.cohort import roles_in
 from monai_surg.inference.runs.run import Run, open_run
 from monai_surg.studies.arms import Arm
-from monai_surg.studies.job import TRACKING, Job, tracking
-from monai_surg.studies.keys import Keys
+from monai_surg.studies.job import TRACKING, Job, JobKeys, tracking
 from monai_surg.studies.partitions import partitions
 from monai_surg.studies.results import Results, Trial
 from monai_surg.studies.scheduling import run_here, run_on_slurm
@@ -27,7 +26,7 @@ from monai_surg.studies.scheduling import run_here, run_on_slurm
 logger = logging.getLogger(__name__)
 
 _FORMAT_VERSION = 1
-_RUNNERS_OWN = ("output_dir", "resume", "run_name", "parent_run_id", "started")
+_SET_BY_THE_STUDY = ("output_dir", "resume", "run_name", "parent_run_id", "started")
 _SAME_IN_ALL_ARMS = (*TRACKING, "dataset_dir", "data_options", "val_patients", "test_patients", "split_seed")
 
 
@@ -39,8 +38,11 @@ class _SomeFailedError(Exception):
 class Study:
     """What all arms share. Running it again with the same `out` trains only what is missing or has changed.
 
-    Attributes:
+    Args:
+        out: a new or empty folder, or that of an earlier study.
+        bundle: a bundle's name or folder.
         settings: the bundle's ids, among them `dataset_dir` and each arm's budget.
+        quick: whether to apply the bundle's overlay for a CPU.
         folds: score every patient in this many folds, or one at a time with 0. None scores the validation patients.
         set_aside: the share of the training patients that choose checkpoints and thresholds.
         repeats: train each arm with this many seeds.
@@ -59,12 +61,11 @@ class Study:
     def run(self, arms: Sequence[Arm], name: str = "study") -> Results:
         """Train and score the arms, and write `results.csv` and `details.csv`. A failed arm does not stop the rest."""
         self._check(arms)
+        state_folder()  # a read-only one is refused before any training
         trials, jobs = self._plan(arms)
         with self._claimed():
             waiting = [job for job in jobs if not job.done]
-            logger.info(
-                f"{len(arms)} arm{'s' * (len(arms) > 1)} in {len(jobs)} trainings, {len(waiting)} of them still to do."
-            )
+            logger.info(f"Arms: {len(arms)}. Trainings: {len(jobs)}, of which {len(waiting)} are still to do.")
             if waiting:
                 self._run_jobs(waiting, name)
             results = Results(trials)
@@ -85,7 +86,7 @@ class Study:
             settings = {**self.settings, **arm.settings}
             if names.count(arm.name) > 1:
                 raise UserError(f"The arm '{arm.name}' is there twice. Give each value once.")
-            for key in settings.keys() & set(_RUNNERS_OWN):
+            for key in settings.keys() & set(_SET_BY_THE_STUDY):
                 raise UserError(f"The study sets {key} for each arm itself. Leave it out.")
             for key in arm.settings.keys() & set(_SAME_IN_ALL_ARMS):
                 raise UserError(f"Arms that differ in {key} cannot be compared. Give it once, for all of them.")
@@ -100,10 +101,10 @@ class Study:
         options = shared.get("data_options") or {}
         catalogue = read_catalogue(shared["dataset_dir"], classes=shared.get("classes"), **options)
         divisions = partitions(catalogue, shared, folds=self.folds, set_aside=self.set_aside)
-        keys, runs = Keys(self.bundle, self.quick, catalogue), self.out.absolute() / "runs"
+        keys, runs = JobKeys(self.bundle, self.quick, catalogue), self.out.absolute() / "runs"
         starts = {{**self.settings, **arm.settings}.get(key) for arm in arms for key in ("init", "teacher_run")}
         for start in filter(None, starts):
-            _refuse_exposed(open_run(start), [record for partition in divisions for record in partition.scored])
+            _refuse_trained_on(open_run(start), [record for partition in divisions for record in partition.scored])
         trials, jobs = [], {}
         for repeat in range(self.repeats):
             for partition in divisions:
@@ -145,7 +146,7 @@ class Study:
                 raise _SomeFailedError
 
 
-def _refuse_exposed(start: Run, scored: Sequence[Record]) -> None:
+def _refuse_trained_on(start: Run, scored: Sequence[Record]) -> None:
     if trained := list(roles_in(start, scored).values()).count("train"):
         raise UserError(
             f"{start.folder} trained on {trained} of the patients that this study scores. "

@@ -1,6 +1,7 @@
 """Running a study's jobs, one after another in this process or as a Slurm array."""
 
 import logging
+import signal
 import time
 from collections.abc import Mapping, Sequence
 from datetime import timedelta
@@ -15,6 +16,8 @@ logger = logging.getLogger(__name__)
 
 _SECONDS_TO_MEASURE = 3
 _SLURM_MINUTES = 24 * 60
+_SLURM_CPUS = 8  # Slurm's own default is one, which cannot keep a GPU fed with frames
+_SLURM_TIMEOUTS = 20
 
 
 def run_here(jobs: Sequence[Job]) -> list[str | None]:
@@ -47,16 +50,16 @@ def run_on_slurm(jobs: Sequence[Job], logs: Path, options: Mapping[str, Any]) ->
 
     longest = max(job.settings.get("max_minutes") or _SLURM_MINUTES for job in jobs)
     parameters = {"name": "monai-surg", "timeout_min": round(1.2 * longest) + 10, **options}
+    parameters.setdefault("cpus_per_task", None if "slurm_cpus_per_gpu" in options else _SLURM_CPUS)
+    timeouts = parameters.pop("slurm_max_num_timeout", _SLURM_TIMEOUTS)
     try:
-        executor = submitit.AutoExecutor(logs, cluster=parameters.pop("cluster", "slurm"))
+        executor = submitit.AutoExecutor(logs, parameters.pop("cluster", "slurm"), slurm_max_num_timeout=timeouts)
         executor.update_parameters(**parameters)
-        submitted = executor.submit_array(jobs)
+        submitted = executor.submit_array([Requeued(job) for job in jobs])
     except (RuntimeError, NameError, ValueError, AssertionError) as error:
         reason = " ".join(str(error).split())
         raise UserError(f"The array could not be submitted: {reason} Correct --slurm, or leave it out.") from error
-    logger.info(
-        f"Submitted {len(jobs)} jobs of at most {parameters['timeout_min']} minutes each. Their logs are in {logs}"
-    )
+    logger.info(f"Submitted {len(jobs)} jobs for {parameters['timeout_min']} minutes at a time. Their logs: {logs}")
     errors: list[str | None] = []
     for job, task in track(zip(jobs, submitted, strict=True), "Jobs", len(jobs)):
         crash = task.exception()
@@ -64,6 +67,42 @@ def run_on_slurm(jobs: Sequence[Job], logs: Path, options: Mapping[str, Any]) ->
         if errors[-1]:
             logger.error(f"FAILED: {job.name}: {errors[-1]}")
     return errors
+
+
+class Requeued:
+    """A job that saves its training when Slurm's time limit is near, and goes back into the queue to resume it.
+
+    submitit requeues a timed-out job only if it has `checkpoint`, and does so inside its signal handler, in the middle
+    of a step. So the signal first interrupts the job as Ctrl-C would, and reaches that handler after the save.
+    """
+
+    def __init__(self, job: Job) -> None:
+        self.job = job
+
+    def __call__(self) -> str | None:
+        from submitit import JobEnvironment
+
+        warning, warned = signal.Signals[f"SIG{JobEnvironment.USR_SIG}"], False
+
+        def interrupt(*_: object) -> None:
+            nonlocal warned
+            warned = True
+            signal.raise_signal(signal.SIGINT)
+
+        handlers: dict[int, Any] = {signal.SIGINT: signal.default_int_handler, warning: interrupt}
+        earlier = {number: signal.signal(number, handler) for number, handler in handlers.items()}
+        try:
+            return self.job()
+        finally:
+            for number, handler in earlier.items():
+                signal.signal(number, handler)
+            if warned:
+                signal.raise_signal(warning)
+
+    def checkpoint(self) -> Any:
+        from submitit.helpers import DelayedSubmission
+
+        return DelayedSubmission(self)
 
 
 class _Forecast:

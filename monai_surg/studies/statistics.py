@@ -1,10 +1,12 @@
 """Intervals and tests. The patient is the unit of each: frames of one patient are near duplicates."""
 
 import math
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass
 from typing import NamedTuple
 
 import numpy as np
+import pandas as pd
 from scipy import special, stats
 
 ALPHA = 0.05
@@ -83,3 +85,41 @@ def holm(p_values: Sequence[float]) -> list[float]:
 def fewest_patients(comparisons: int = 1) -> int:
     """The fewest patients who, all changing the same way, give an adjusted p below 0.05."""
     return math.floor(math.log2(2 * comparisons / ALPHA)) + 1
+
+
+@dataclass(frozen=True)
+class Difference:
+    """`first` minus `second`, over the patients for whom both have a score.
+
+    Attributes:
+        unpaired: the patients left out because only one of the two has a defined score.
+    """
+
+    first: str
+    second: str
+    patients: int
+    unpaired: int
+    difference: Estimate
+    p: float
+    p_holm: float
+    conclusion: str
+
+
+def paired_differences(
+    scores: Mapping[str, pd.Series | pd.DataFrame], pairs: Sequence[tuple[str, str]], *, lower_is_better: bool = False
+) -> list[Difference]:
+    """Test each pair, as one family. A model's scores are indexed by patient, with a column for each seed."""
+    tables = [pd.DataFrame(scores[a] - scores[b]).dropna(axis=1, how="all").dropna() for a, b in pairs]
+    p_values = [wilcoxon(table.mean(axis=1).to_numpy(float)) if table.size else 1.0 for table in tables]
+    results = []
+    for (first, second), table, p, adjusted in zip(pairs, tables, p_values, holm(p_values), strict=True):
+        values = table.to_numpy(float) if table.size else np.empty(0)
+        difference = estimate(values)
+        if adjusted < ALPHA and difference.excludes_zero:
+            conclusion = "better" if (difference.mean < 0) == lower_is_better else "worse"
+        else:
+            conclusion = "too few patients" if len(values) < fewest_patients(len(pairs)) else "cannot tell"
+        scored = pd.concat([scores[first], scores[second]]).dropna(how="all").index.nunique()
+        unpaired = scored - len(values)
+        results.append(Difference(first, second, len(values), unpaired, difference, p, adjusted, conclusion))
+    return results

@@ -7,7 +7,7 @@ import numpy as np
 from scipy import special, stats
 
 from benchmarks import Figure
-from monai_surg.studies.learning_curves import gain
+from monai_surg.studies.planning import gain
 from monai_surg.studies.statistics import ALPHA, estimate, estimate_score, wilcoxon
 
 CASES = 2000

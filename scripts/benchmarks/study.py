@@ -7,8 +7,7 @@ from unittest import mock
 
 from benchmarks import Figure, seconds
 from monai_surg import engines
-from monai_surg.handlers.delivery import connect
-from monai_surg.handlers.tracking import tracking_store
+from monai_surg.handlers.mlflow_store import open_store, tracking_store
 from monai_surg.studies import Arm, Study, ablation_report
 
 ARMS = [Arm(method, {"method": method}) for method in ("supervised", "mean_teacher")]
@@ -30,7 +29,7 @@ def measure(data: Path, scratch: Path) -> Iterator[Figure]:
 
     # Any lone training pays for these too: importing MONAI and MLflow, and creating the store.
     engines.check_settings("liver_mean_teacher", output_dir=scratch / "unused")
-    connect(tracking_store(), "monai-surg")
+    open_store(tracking_store())
     with mock.patch.object(engines, "train", timed):
         whole = seconds(study)
     yield Figure("two short trainings with their scoring", sum(trainings), "s")

@@ -1,3 +1,4 @@
+import logging
 import os
 import socket
 import subprocess
@@ -13,6 +14,7 @@ from monai_surg.engines import Budget, train
 from monai_surg.errors import UserError
 from monai_surg.handlers import Tracker
 from monai_surg.handlers.delivery import Delivery
+from monai_surg.handlers.mlflow_store import tracking_store
 from tests.engines.tiny import tiny
 
 
@@ -38,6 +40,43 @@ def test_a_crash_is_recorded_and_a_resumed_run_goes_on_in_the_same_run(store, tm
     assert (parent.info.status, parent.data.params) == ("FINISHED", {"seed": "1"})
     assert [point.value for point in client.get_metric_history(child.info.run_id, "loss")] == [0.5, 0.25]
     assert not (tmp_path / "not_this.db").exists()
+
+
+def log_one(folder, uri=None, **names):
+    folder.mkdir(exist_ok=True)
+    tracker = Tracker(tracking_uri=uri, patience=120, **names)
+    with tracker.open(folder, "run", {"seed": 1}, Budget()):
+        tracker.log({"loss": 0.5}, 1)
+    assert not Delivery(folder).pending()
+    return MlflowClient(tracker.uri).get_run(tracker.run_id(Budget()))
+
+
+def test_logging_goes_on_after_the_experiment_is_deleted(store, tmp_path):
+    client, first = MlflowClient(store), log_one(tmp_path / "a", store, experiment_name="gone")
+    client.delete_experiment(first.info.experiment_id)
+    for folder in ("b", "a"):  # a new run, and the deleted one resumed
+        run = log_one(tmp_path / folder, store, experiment_name="gone")
+        assert client.get_experiment(run.info.experiment_id).name == "gone (2)"
+        assert (run.info.status, run.data.params, run.data.metrics) == ("FINISHED", {"seed": "1"}, {"loss": 0.5})
+    assert client.get_run(first.info.run_id).info.lifecycle_stage == "deleted"
+
+
+def test_the_store_lands_in_a_folder_with_an_odd_name(tmp_path, monkeypatch):
+    (folder := tmp_path / "is 100%20 enough? #é").mkdir()
+    monkeypatch.chdir(folder)
+    assert log_one(folder / "run").data.metrics == {"loss": 0.5}
+    assert (folder / "mlflow.db").is_file() and list(tmp_path.iterdir()) == [folder]
+    assert tracking_store(f"sqlite:///{folder}/mlflow.db") == tracking_store(tracking_store()) == tracking_store()
+
+
+def test_logging_sends_no_telemetry_and_leaves_the_process_alone(store, tmp_path, monkeypatch):
+    asked = []
+    monkeypatch.setattr("mlflow.telemetry.track.is_telemetry_disabled", lambda: asked.append(1) or True)
+    before = dict(os.environ), logging.getLogger("mlflow.store").level
+    run = log_one(tmp_path, store, experiment_name="quiet")
+    assert not asked and (dict(os.environ), logging.getLogger("mlflow.store").level) == before
+    MlflowClient(store).log_metric(run.info.run_id, "loss", 1)
+    assert asked
 
 
 def test_a_file_store_is_refused():
@@ -66,7 +105,7 @@ def server(store, tmp_path):
                 os.killpg(process.pid, SIGKILL)
 
 
-def test_a_server_that_hangs_holds_nothing_up_and_gets_every_metric_later(server, tmp_path):
+def test_a_server_that_hangs_holds_nothing_up_and_gets_every_metric_later(server, tmp_path, capsys):
     uri, group = server
     tracker = Tracker(tracking_uri=uri, patience=60)
     with tracker.open(tmp_path, "run", {}, Budget()):
@@ -82,6 +121,7 @@ def test_a_server_that_hangs_holds_nothing_up_and_gets_every_metric_later(server
     client = MlflowClient(uri)
     assert sorted(point.value for point in client.get_metric_history(run_id, "loss")) == list(range(50))
     assert client.get_run(run_id).info.status == "FINISHED"
+    assert capsys.readouterr().out == ""
 
 
 def test_training_goes_on_when_the_server_dies_and_its_logs_are_kept(server, dataset, tmp_path, monkeypatch):

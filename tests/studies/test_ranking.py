@@ -13,8 +13,8 @@ from monai_surg.data.patients import pseudonyms
 from monai_surg.errors import UserError
 from monai_surg.files import read_json, write_json
 from monai_surg.inference import ModelSpec, Predictor, Run
+from monai_surg.inference.evaluation.evaluator import best_thresholds
 from monai_surg.studies import Ranking, prepare_ranking
-from monai_surg.studies.thresholds import best_thresholds
 
 NAMES = ["secret_narrow", "=secret<b>wide", "secret_all"]
 RATER = "=</script><img src=x onerror=alert(1)>"

@@ -1,17 +1,24 @@
 import json
 import shutil
+import signal
 from dataclasses import replace
+from types import SimpleNamespace
 
 import numpy as np
 import pandas as pd
 import pytest
+import submitit
 from mlflow import MlflowClient
+from submitit.core.job_environment import SignalHandler
+from submitit.core.utils import DelayedSubmission, JobPaths
 from typer.testing import CliRunner
 
+from monai_surg import engines
 from monai_surg.cli.main import app
 from monai_surg.data.patients import pseudonyms
 from monai_surg.errors import UserError
-from monai_surg.handlers.tracking import tracking_store
+from monai_surg.files import claim_folder
+from monai_surg.handlers.mlflow_store import tracking_store
 from monai_surg.inference import open_run
 from monai_surg.media.images import read_values, write_image
 from monai_surg.studies import Arm, Study, compare
@@ -134,6 +141,47 @@ def test_jobs_go_through_submitit(dataset, tmp_path):
     result = run("study", "folds", dataset, *TINY, "--folds", 2, "--slurm", "cluster=debug", "--out", tmp_path)
     assert result.exit_code == 0, result.exception
     assert pd.read_csv(tmp_path / "results.csv")["dice"].count() == 5
+
+
+def test_a_timed_out_job_is_saved_and_requeued_and_then_resumes(dataset, tmp_path, monkeypatch):
+    submitted, requeued, progress, train = [], [], [], engines.train
+
+    def submit(executor, jobs):
+        submitted.extend([executor.parameters["cpus_per_task"], jobs[0]])
+        raise KeyboardInterrupt
+
+    def on_progress(done):
+        progress.append(done)
+        if len(progress) == 1:
+            signal.raise_signal(signal.SIGUSR2)
+
+    monkeypatch.setattr(submitit.AutoExecutor, "submit_array", submit)
+    monkeypatch.setattr(engines, "train", lambda *given, **named: train(*given, **named | {"on_progress": on_progress}))
+    run("study", "folds", dataset, *TINY, "--steps", 4, "--slurm", "cluster=debug", "--out", tmp_path)
+    cpus, job = submitted
+    delayed, paths = DelayedSubmission(job), JobPaths(tmp_path, "1")
+    delayed.set_timeout(1, 3)
+    handler = SignalHandler(SimpleNamespace(global_rank=0, _requeue=requeued.append), paths, delayed)
+    earlier = signal.signal(signal.SIGUSR2, handler.checkpoint_and_try_requeue)
+    try:
+        with pytest.raises(SystemExit):
+            delayed.result()
+    finally:
+        signal.signal(signal.SIGUSR2, earlier)
+    assert (cpus, requeued, trained(tmp_path)) == (8, [2], [])
+    assert DelayedSubmission.load(paths.submitted_pickle).result() is None
+    assert progress == [0.25, 0.5, 0.75, 1] and len(trained(tmp_path)) == 1
+
+
+def test_a_claimed_output_or_a_state_folder_that_cannot_be_written_is_refused_first(dataset, tmp_path, monkeypatch):
+    evaluate = ["evaluate", "--masks", dataset / "masks", dataset, "--out", tmp_path / "out"]
+    with claim_folder(tmp_path / "out"):
+        assert "Another command is writing" in str(run(*evaluate).exception)
+    (tmp_path / "file").touch()
+    monkeypatch.setenv("MONAI_SURG_HOME", str(tmp_path / "file" / "state"))
+    for command in (evaluate, ["study", "folds", dataset, *TINY, "--out", tmp_path / "out"]):
+        result = run(*command)
+        assert "MONAI_SURG_HOME" in str(result.exception) and not result.stdout and not (tmp_path / "out").exists()
 
 
 @pytest.mark.parametrize(

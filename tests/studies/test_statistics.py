@@ -7,10 +7,9 @@ from hypothesis import given
 from hypothesis import strategies as st
 from scipy import stats
 
-from monai_surg.studies.learning_curves import check_largest, gain
-from monai_surg.studies.paired import paired_differences
+from monai_surg.studies.planning import check_largest, gain
 from monai_surg.studies.ranking import kendall_w
-from monai_surg.studies.statistics import estimate, estimate_score, fewest_patients, holm, wilcoxon
+from monai_surg.studies.statistics import estimate, estimate_score, fewest_patients, holm, paired_differences, wilcoxon
 
 
 @given(st.lists(st.integers(-4, 4), max_size=9))

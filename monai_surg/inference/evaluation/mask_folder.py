@@ -12,8 +12,7 @@ from monai_surg.data.masks import count_values, read_mask, show_values
 from monai_surg.data.reading.mask_values import listed_classes
 from monai_surg.errors import UserError
 from monai_surg.inference.evaluation.evaluator import SCORING_THREADS
-from monai_surg.inference.evaluation.scored_classes import Together
-from monai_surg.inference.evaluation.scorer import Row, Scorer
+from monai_surg.inference.evaluation.scorer import Row, Scorer, Together
 from monai_surg.inference.evaluation.scores import Scores
 from monai_surg.media.images import IGNORE, list_files, name_below, read_values
 from monai_surg.progress import track

@@ -7,7 +7,7 @@ from mlflow import MlflowClient
 
 from monai_surg.engines import check_settings, train
 from monai_surg.errors import UserError
-from monai_surg.handlers.tracking import tracking_store
+from monai_surg.handlers.mlflow_store import tracking_store
 from monai_surg.inference import load_predictor
 from monai_surg.media.images import write_image
 from monai_surg.networks import EncoderDecoder
