@@ -3,9 +3,9 @@
 import logging
 from contextlib import suppress
 from pathlib import Path
-from typing import TYPE_CHECKING
 
 import torch
+from onnx import ModelProto
 
 from monai_surg import __version__
 from monai_surg.data.hashing import digest, file_digest
@@ -16,14 +16,11 @@ from monai_surg.inference.predictor import Predictor
 from monai_surg.inference.runs.network_config import is_safe
 from monai_surg.inference.runs.run import Run, open_run
 from monai_surg.inference.runtimes import OneByOne, TorchRuntime, graph_runtimes
-from monai_surg.networks.device import choose_device
-
-if TYPE_CHECKING:
-    from onnx import ModelProto
+from monai_surg.networks.device import choose_device, describe_device
 
 logger = logging.getLogger(__name__)
 
-_REMEMBERED_MODELS = 8
+_CACHED_MODELS = 8
 _MOST_WORKERS = 8  # each holds frames and activations of its own
 
 
@@ -33,18 +30,21 @@ def load_predictor(
     """Return the predictor of a trained run or an export. A frame's mask does not depend on its batch.
 
     Args:
+        folder: the run or export.
+        device: auto, cpu, cuda or cuda:N.
+        trust: allow a network class of the user's own.
         runtime: auto, openvino, onnxruntime or torch. auto takes the first that agrees with the eager network.
         throughput: give each core a frame of its own, which suits a file, in place of answering one frame soonest.
     """
-    run, cores = open_run(folder), torch.get_num_threads()
+    run, target, cores = open_run(folder), choose_device(device), torch.get_num_threads()
     workers = min(cores, _MOST_WORKERS) if throughput else 1
-    chosen = choose_runtime(run, runtime, device=device, trust=trust, threads=cores // workers)
+    chosen = _choose_runtime(run, runtime, target, trust, cores // workers)
+    logger.info(f"Running {run.folder.resolve().name} on {describe_device(target)}, with {chosen.name}.")
     return Predictor(chosen, run.spec, workers=1 if chosen.name == "torch" else workers)
 
 
-def choose_runtime(run: Run, name: str, *, device: str, trust: bool, threads: int) -> OneByOne:
+def _choose_runtime(run: Run, name: str, target: torch.device, trust: bool, threads: int) -> OneByOne:
     """Return the runtime `name`, or for "auto" the first that agrees with the eager network, or else that network."""
-    target = choose_device(device)
     candidates = graph_runtimes(target)
     if name != "auto":
         if name not in (*candidates, "torch"):
@@ -64,11 +64,11 @@ def choose_runtime(run: Run, name: str, *, device: str, trust: bool, threads: in
                 logger.warning(f"{candidate} cannot run this network ({type(error).__name__}), so it is not used.")
     if name not in ("auto", "torch"):
         raise UserError(f"{run.folder} cannot be run with {name}. Leave the runtime on auto.")
-    return OneByOne(TorchRuntime(run.network(device=device, trust=trust)), "torch")
+    return OneByOne(TorchRuntime(run.network(device=str(target), trust=trust)), "torch")
 
 
-def _onnx_model(run: Run, trust: bool) -> "ModelProto | None":
-    """An export's own model, or a run's network converted once and remembered by its content."""
+def _onnx_model(run: Run, trust: bool) -> ModelProto | None:
+    """An export's own model, or a run's network converted once and cached by its content."""
     exported = run.folder / "models" / "model.onnx"
     if exported.is_file() and (model := read_onnx(exported)):
         return model
@@ -89,6 +89,6 @@ def _onnx_model(run: Run, trust: bool) -> "ModelProto | None":
     with suppress(OSError):  # a full cache costs time and nothing else
         with atomic(path) as scratch:
             scratch.write_bytes(model.SerializeToString())
-        for old in sorted(path.parent.glob("[!.]*.onnx"), key=lambda path: path.stat().st_mtime)[:-_REMEMBERED_MODELS]:
+        for old in sorted(path.parent.glob("[!.]*.onnx"), key=lambda path: path.stat().st_mtime)[:-_CACHED_MODELS]:
             old.unlink()
     return model

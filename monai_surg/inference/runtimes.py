@@ -1,9 +1,12 @@
 """Ways to run a network. A runtime maps (N, 3, h, w) uint8 to (N, classes + 1, h, w) float32 probabilities."""
 
+import os
 import sys
 import threading
-from collections.abc import Callable
+from collections.abc import Callable, MutableMapping
+from dataclasses import dataclass
 from functools import cache
+from importlib import import_module
 from importlib.util import find_spec
 from typing import Any
 
@@ -34,12 +37,12 @@ class TorchRuntime:
             self.network.train(training)
 
 
+@dataclass
 class OneByOne:
     """Give a runtime each frame alone. Kernels differ by batch size, and a frame's mask must not depend on that."""
 
-    def __init__(self, runtime: Runtime, name: str) -> None:
-        self.runtime = runtime
-        self.name = name
+    runtime: Runtime
+    name: str
 
     def __call__(self, pixels: np.ndarray) -> np.ndarray:
         scores = [self.runtime(frame[None]) for frame in pixels]
@@ -88,17 +91,16 @@ def graph_runtimes(device: torch.device) -> dict[str, Callable[[bytes, torch.dev
     """The installed runtimes that can run an ONNX graph on a device, by name, the preferred one first."""
     if device.type != "cpu":
         return {"onnxruntime": OnnxRuntime} if _gpu_providers(device) else {}
-    if find_spec("openvino"):
-        return {"openvino": OpenVinoRuntime, "onnxruntime": OnnxRuntime}
-    return {"onnxruntime": OnnxRuntime}
+    installed = {"openvino": OpenVinoRuntime, "onnxruntime": OnnxRuntime}
+    return {name: runtime for name, runtime in installed.items() if find_spec(name)}
 
 
+@cache
 def import_onnxruntime() -> Any:
-    """Import ONNX Runtime with its telemetry off."""
-    import onnxruntime
-
-    onnxruntime.disable_telemetry_events()
-    return onnxruntime
+    """Import ONNX Runtime with its telemetry off. It reads the variable once, while it is imported."""
+    library = _import_with("onnxruntime", os.environ, "ORT_DISABLE_TELEMETRY", "1")
+    library.disable_telemetry_events()  # in case the caller had imported it already
+    return library
 
 
 @cache
@@ -109,16 +111,23 @@ def _openvino_core() -> Any:
     of their making leave a stack that no longer exists, and the next Ctrl-C is a segmentation fault.
     """
     # The converter, which is not needed, starts the telemetry on import. This makes that import fail.
-    sys.modules.setdefault("openvino.tools.ovc", None)  # type: ignore[arg-type]
-    import openvino
+    return _import_with("openvino", sys.modules, "openvino.tools.ovc", None).Core()
 
-    return openvino.Core()
+
+def _import_with(module: str, table: MutableMapping[str, Any], key: str, value: Any) -> Any:
+    """Import a module while `table` holds `value` under `key`. An entry that the caller has made is left alone."""
+    if key in table:
+        return import_module(module)
+    table[key] = value
+    try:
+        return import_module(module)
+    finally:
+        table.pop(key, None)
 
 
 def _gpu_providers(device: torch.device) -> list[str]:
-    if device.type != "cuda":
-        return []
-    return [name for name in _GPU_PROVIDERS if name in import_onnxruntime().get_available_providers()]
+    wanted = _GPU_PROVIDERS if device.type == "cuda" else ()
+    return [name for name in wanted if name in import_onnxruntime().get_available_providers()]
 
 
 def _unit_range(pixels: np.ndarray) -> np.ndarray:

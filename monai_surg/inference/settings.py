@@ -23,7 +23,9 @@ class Style(StrEnum):
 class PredictSettings:
     """The options of `predict`. Those from `masks` on concern videos alone.
 
-    Attributes:
+    Args:
+        style: how to draw.
+        legend: whether to name the colours in a corner.
         overlay: whether to draw at all.
         heatmaps: whether to save each class's probability, as 0 to 255.
         masks: whether to save a video's masks. Those of still frames are always saved.

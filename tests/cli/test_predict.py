@@ -44,5 +44,5 @@ def test_an_export_overlays_part_of_a_video(tmp_path, command):
 def test_a_mistake_gives_one_line_and_leaves_the_folder_free(tmp_path, command, name, options, message):
     (tmp_path / "junk.mp4").write_text("junk")
     code, _, said = command("predict", random_run(tmp_path / "run"), tmp_path / name, "--out", tmp_path / "o", *options)
-    assert code == 1 and message in said and said.count("\n") == 1
+    assert code == 1 and message in said and said.count("Error") == 1 and "Traceback" not in said
     assert not list(tmp_path.glob("o/*"))

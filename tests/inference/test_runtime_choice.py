@@ -1,3 +1,4 @@
+import logging
 import shutil
 import subprocess
 import sys
@@ -63,14 +64,28 @@ def test_a_runtime_that_disagrees_is_passed_over(tmp_path, monkeypatch):
             load_predictor(tmp_path, device="cpu", runtime=name)
 
 
+def test_loading_says_where_the_network_runs(run, caplog, monkeypatch):
+    monkeypatch.setattr(logging.getLogger("monai_surg"), "propagate", True)
+    load_predictor(run, device="cpu", runtime="torch")
+    assert "on the CPU" in caplog.text and "with torch" in caplog.text
+
+
 @pytest.mark.skipif("openvino" not in INSTALLED, reason="OpenVINO is an extra")
-def test_openvino_runs_without_loading_its_telemetry(run):
-    program = (
-        "import sys; from monai_surg.inference import load_predictor;"
-        "load_predictor(sys.argv[1], device='cpu', runtime='openvino');"
-        "print([name for name in sys.modules if name.startswith('openvino') and 'telemetry' in name])"
-    )
-    assert subprocess.check_output([sys.executable, "-c", program, run], text=True) == "[]\n"
+def test_telemetry_is_off_and_the_process_is_left_as_it_was():
+    program = """
+import os, sys
+from monai_surg.inference import runtimes
+os.environ.pop("ORT_DISABLE_TELEMETRY", None)
+before, seen = dict(os.environ), set()
+def watch(event, arguments):
+    if event == "import" and arguments[0].startswith("onnxruntime"):
+        seen.add(os.environ.get("ORT_DISABLE_TELEMETRY"))
+sys.addaudithook(watch)
+runtimes.import_onnxruntime(), runtimes._openvino_core()
+assert seen == {"1"} and dict(os.environ) == before and "openvino.tools.ovc" not in sys.modules
+assert not [name for name in sys.modules if name.startswith("openvino") and "telemetry" in name]
+"""
+    subprocess.run([sys.executable, "-c", program], check=True)
 
 
 @pytest.mark.skipif("openvino" not in INSTALLED, reason="OpenVINO is an extra")

@@ -25,7 +25,7 @@ def save_run(
 
     Args:
         network_config: the `_target_` and arguments that rebuild `network` without fetching weights.
-        training: facts for the metadata and the model card. They hold no path and no patient's name.
+        training: the record for the metadata and the model card. They hold no path and no patient's name.
     """
     weights = {name: tensor.cpu().contiguous() for name, tensor in network.state_dict().items()}
     save_tensors(folder / "models" / "model.pt", weights)
@@ -105,7 +105,7 @@ def _metadata(spec: ModelSpec, training: Mapping[str, Any]) -> dict[str, Any]:
 
 
 def _model_card(network_config: Mapping[str, Any], spec: ModelSpec, training: Mapping[str, Any]) -> str:
-    facts = {
+    entries = {
         "network": network_config["_target_"],
         "input": f"the lit part of an RGB frame, resized to {spec.size[1]}x{spec.size[0]}, in 0..1",
         **{f"mask value {value}": name for value, name in enumerate(spec.classes, 1)},
@@ -117,7 +117,7 @@ def _model_card(network_config: Mapping[str, Any], spec: ModelSpec, training: Ma
         _INTENDED_USE,
         "The weights carry the terms of the data that trained them; LICENSE covers the configs.",
         "",
-        *(f"    {key}: {' '.join(str(value).split())}" for key, value in facts.items()),
+        *(f"    {key}: {' '.join(str(value).split())}" for key, value in entries.items()),
         "",
         "Use it with `monai-surg predict RUN INPUT --out DIR`. To share it, leave out `private/`, which names files.",
     ]

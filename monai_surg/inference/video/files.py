@@ -16,7 +16,7 @@ from monai_surg.errors import UserError
 from monai_surg.inference.overlay import draw_overlay, save_maps
 from monai_surg.inference.predictor import Prediction, Predictor
 from monai_surg.inference.settings import PredictSettings
-from monai_surg.inference.video.live import LivePredictor
+from monai_surg.inference.video.smoothing import LivePredictor
 from monai_surg.media.framing import Framed
 from monai_surg.media.video import decode_video
 from monai_surg.media.video_index import index_video
@@ -35,7 +35,7 @@ class VideoCounts(NamedTuple):
 
 
 @dataclass
-class _Item:
+class _Frame:
     """A frame on its way through the stages."""
 
     index: int
@@ -57,21 +57,21 @@ def predict_video(predictor: Predictor, path: Path, out: Path, settings: Predict
     allowed = _allowed(path, video.times, settings)
     live = LivePredictor(predictor, smooth=settings.smooth)
 
-    def run_network(decoded: tuple[int, np.ndarray]) -> _Item:
+    def run_network(decoded: tuple[int, np.ndarray]) -> _Frame:
         framed = predictor.prepare(decoded[1])
-        return _Item(*decoded, framed, predictor.run([framed])[0])
+        return _Frame(*decoded, framed, predictor.run([framed])[0])
 
-    def steady(item: _Item) -> _Item:
+    def steady(item: _Frame) -> _Frame:
         item.prediction = live.steady(item.framed, item.prediction)
         return item
 
-    def render(item: _Item) -> tuple[float, np.ndarray, list[object]]:
+    def render(item: _Frame) -> tuple[float, np.ndarray, list[object]]:
         prediction, seconds = item.prediction, video.times[item.index]
         drawn = prediction.box is not None and bool(allowed[item.index])
         save_maps(prediction, out, f"{item.index:06d}", mask=settings.masks, heatmaps=settings.heatmaps)
         shown = prediction if drawn and settings.overlay else None
         picture = draw_overlay(item.frame, shown, settings.style, legend=settings.legend)
-        return seconds, picture, [item.index, f"{seconds:.4f}", int(drawn), *_measures(prediction)]
+        return seconds, picture, [item.index, f"{seconds:.4f}", int(drawn), *_areas_and_confidences(prediction)]
 
     out.mkdir(parents=True, exist_ok=True)
     with ExitStack() as stack:
@@ -108,11 +108,11 @@ def _allowed(path: Path, times: np.ndarray, settings: PredictSettings) -> np.nda
     return allowed
 
 
-def _measures(prediction: Prediction) -> Iterator[str]:
+def _areas_and_confidences(prediction: Prediction) -> Iterator[str]:
     """Yield each class's share of the frame, and its mean probability there, which is blank where it is absent."""
     labels, scores = prediction.labels, prediction.scores
-    lit = prediction.box.crop(labels) if prediction.box else labels
-    small = cv2.resize(lit, scores.shape[:0:-1], interpolation=cv2.INTER_NEAREST_EXACT)
+    inside = prediction.box.crop(labels) if prediction.box else labels
+    small = cv2.resize(inside, scores.shape[:0:-1], interpolation=cv2.INTER_NEAREST_EXACT)
     for value in range(1, len(scores)):
         area = np.count_nonzero(labels == value)
         yield f"{area / labels.size:.6f}"

@@ -1,13 +1,53 @@
 """Steadying probabilities over time, without trailing behind motion."""
 
+from dataclasses import replace
+
 import cv2
 import numpy as np
 
+from monai_surg.inference.predictor import Prediction, Predictor
+from monai_surg.media.framing import Framed
+
 _FLOW_WIDTH = 160
-_MEMORY = 0.8
+_PAST_WEIGHT = 0.8
 _MISMATCH = 24.0  # levels of difference, after alignment, at which a pixel keeps nothing of its past
 _CUT = 15.0  # the mean of that difference at which two frames are different scenes
 _NEGLIGIBLE = 0.02
+
+
+class LivePredictor:
+    """Predict the frames of a camera or a video in order, steadied by the frames before and by none after.
+
+    Args:
+        predictor: the model, as `load_predictor` returns it.
+        smooth: whether to steady the result over time.
+
+    Example:
+        live = LivePredictor(load_predictor("runs/student"))
+        for frame in camera:
+            show(draw_overlay(frame, live(frame)))
+    """
+
+    def __init__(self, predictor: Predictor, *, smooth: bool = True) -> None:
+        self.predictor = predictor
+        self._smoother = TemporalSmoother() if smooth else None
+
+    def __call__(self, frame: np.ndarray) -> Prediction:
+        """Predict the next (3, H, W) RGB uint8 frame."""
+        framed = self.predictor.prepare(frame)
+        return self.steady(framed, self.predictor.run([framed])[0])
+
+    def steady(self, framed: Framed, prediction: Prediction) -> Prediction:
+        """Smooth the next prediction, for a caller that runs the network itself."""
+        if self._smoother is None or prediction.box is None:
+            self.reset()
+            return prediction
+        return replace(prediction, scores=self._smoother(framed.pixels, prediction.scores))
+
+    def reset(self) -> None:
+        """Start afresh, as for another video. Cuts and black frames do this by themselves."""
+        if self._smoother:
+            self._smoother.reset()
 
 
 class TemporalSmoother:
@@ -53,7 +93,7 @@ class TemporalSmoother:
         if mismatch.mean() > _CUT:
             return scores
         size = scores.shape[:0:-1]
-        kept = _MEMORY * np.maximum(1 - np.square(cv2.blur(mismatch, (3, 3)) / _MISMATCH), 0)
+        kept = _PAST_WEIGHT * np.maximum(1 - np.square(cv2.blur(mismatch, (3, 3)) / _MISMATCH), 0)
         kept = cv2.resize(kept, size)
         flow = cv2.resize(cv2.multiply(flow, (size[0] / grey.shape[1], size[1] / grey.shape[0], 0, 0)), size)
         smoothed, fresh = scores.copy(), 1 - kept
