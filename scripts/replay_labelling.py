@@ -23,7 +23,7 @@ from monai_surg.data.splits import take_fraction
 from monai_surg.engines import train
 from monai_surg.inference import Run, load_predictor, open_run
 from monai_surg.label.frame_scores import FrameScores, Scored
-from monai_surg.label.ranking import Ranking
+from monai_surg.label.next_frame import FrameOrder
 from monai_surg.label.strategy import Strategy
 
 ROUNDS = (6, 6)
@@ -50,7 +50,7 @@ class Replay:
         for count in ROUNDS:
             needs_model = chosen and strategy in (Strategy.MIXED, Strategy.UNCERTAINTY)
             model = self._train(chosen, self.validation[:1]).folder if needs_model else None
-            ranking = Ranking(self._score(model), (record.name for record in chosen), self.seed + 1000 * len(chosen))
+            ranking = FrameOrder(self._score(model), (record.name for record in chosen), self.seed + 1000 * len(chosen))
             chosen += [frame.record for frame in islice(ranking.take(strategy), count)]
         return self._train(chosen, self.validation).training["scores"]["liver/dice"]
 

@@ -37,18 +37,17 @@ def label(
 ) -> None:
     """Start MONAI Label: outline frames, train, correct the proposals, and get the most useful frame next."""
     from monai_surg.engines.workflow.bundles import DEFAULT_BUNDLE
-    from monai_surg.label.models import Models
-    from monai_surg.label.plan import Plan
-    from monai_surg.label.server import serve
-    from monai_surg.label.studies import Studies
+    from monai_surg.label.models import Models, TrainingSetup
+    from monai_surg.label.server.serve import serve
+    from monai_surg.label.store import Store
 
-    studies = Studies(folder)
+    studies = Store(folder)
     studies.require_frames()
     models = Models(studies.folder, run)
     settings = options.bundle_settings(overrides, max_minutes=minutes, max_steps=steps, device=device)
     bundle = bundle or (models.served and models.served.training.get("bundle")) or DEFAULT_BUNDLE
-    plan = Plan(bundle, options.is_quick(paper, settings["device"]), settings)
-    serve(studies, models, plan, classes=split_names(classes or ()), port=port, hosts=allow_host or (), trust=trust)
+    setup = TrainingSetup(bundle, options.is_quick(paper, settings["device"]), settings)
+    serve(studies, models, setup, classes=split_names(classes or ()), port=port, hosts=allow_host or (), trust=trust)
 
 
 def label_install() -> None:
@@ -70,10 +69,10 @@ def label_import(
     """Add varied, sharp and lit frames of each operation to a studies folder."""
     from monai_surg.data.intervals import read_intervals
     from monai_surg.label.importing import import_frames
-    from monai_surg.label.studies import Studies
+    from monai_surg.label.store import Store
 
     intervals = read_intervals(exclude) if exclude else None
-    done = import_frames(source, Studies(folder), count=count, patient=patient, exclude=intervals)
+    done = import_frames(source, Store(folder), count=count, patient=patient, exclude=intervals)
     if as_json:
         print(json.dumps(asdict(done), indent=2))
     else:

@@ -1,1 +1,1 @@
-"""The MONAI Label app."""
+"""The labelling loop: the studies folder, choosing frames, and training in the background."""

@@ -18,8 +18,8 @@ from monai_surg.data.patients import patient_folder
 from monai_surg.data.splits import evenly
 from monai_surg.data.unlabelled import FRAME_SUFFIXES
 from monai_surg.errors import UserError
-from monai_surg.label.appearance import Coverage, describe, lit_view
-from monai_surg.label.studies import SEPARATOR, Studies
+from monai_surg.label.frame_scores import Coverage, describe, lit_view
+from monai_surg.label.store import SEPARATOR, Store
 from monai_surg.media.images import list_files, name_below, read_image
 from monai_surg.media.video import decode_video
 from monai_surg.media.video_index import index_video
@@ -47,7 +47,7 @@ class _Candidate(NamedTuple):
 
 
 def import_frames(
-    source: Path, studies: Studies, *, count: int = 40, patient: str | None = None, exclude: Intervals | None = None
+    source: Path, studies: Store, *, count: int = 40, patient: str | None = None, exclude: Intervals | None = None
 ) -> Imported:
     """Add up to `count` varied, sharp and lit frames of each patient in `source`. Doing it again adds nothing.
 

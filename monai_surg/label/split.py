@@ -10,18 +10,18 @@ from monai_surg.data.reading.people import read_split_file
 from monai_surg.data.splits import shuffled
 from monai_surg.errors import UserError
 from monai_surg.files import write_json
-from monai_surg.label.studies import Studies
+from monai_surg.label.store import Store
 
 _VALIDATION_SHARE = 0.2
 
 
-def placed_records(studies: Studies) -> list[Record]:
+def placed_records(studies: Store) -> list[Record]:
     """The studies' frames, each with its patient's side. Before the first training there are no sides."""
     sides = {key: side for key, (_, side) in _placed(studies).items()}
     return [replace(record, split=sides.get(patient_key(record.patient))) for record in studies.records()]
 
 
-def extend_split(studies: Studies, trained_on: Collection[str] = ()) -> None:
+def extend_split(studies: Store, trained_on: Collection[str] = ()) -> None:
     """Place the patients who have no side yet, so that a fifth of all validate and both sides have labels.
 
     Args:
@@ -52,6 +52,6 @@ def extend_split(studies: Studies, trained_on: Collection[str] = ()) -> None:
         write_json(studies.folder / "split.json", split)
 
 
-def _placed(studies: Studies) -> dict[str, tuple[str, str]]:
+def _placed(studies: Store) -> dict[str, tuple[str, str]]:
     path = studies.folder / "split.json"
     return read_split_file(path) if path.exists() else {}

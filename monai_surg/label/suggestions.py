@@ -17,10 +17,10 @@ from monai_surg.inference.runs.run import open_run
 from monai_surg.inference.runtime_choice import load_predictor
 from monai_surg.label.frame_scores import FrameScores, Scored
 from monai_surg.label.models import Models, model_key
-from monai_surg.label.ranking import Ranking
+from monai_surg.label.next_frame import FrameOrder
 from monai_surg.label.split import placed_records
+from monai_surg.label.store import Store
 from monai_surg.label.strategy import DEFAULT_STRATEGY, Strategy
-from monai_surg.label.studies import Studies
 from monai_surg.media.images import write_image
 from monai_surg.progress import track
 from monai_surg.threads import READERS, in_threads
@@ -44,7 +44,7 @@ def suggest_frames(
         data: a studies folder, whose served model is the default `run`, or a data set in any layout.
         unlabelled: further videos or frames to choose from.
     """
-    studies, model = Studies(data), open_run(run) if run else None
+    studies, model = Store(data), open_run(run) if run else None
     if studies.labels().folder.is_dir() and studies.records() and not options:
         records, labelled = placed_records(studies), list(studies.labels().names())
         model = model or Models(studies.folder).served
@@ -63,7 +63,7 @@ def suggest_frames(
         scores, workers = FrameScores(data), READERS
     patients, workers = by_patient(scores.missing(records)).values(), min(workers, readers_for(records))
     list(track(in_threads(lambda some: list(scores.compute(some)), patients, workers), "Ranking", len(patients)))
-    chosen = list(islice(Ranking(scores.keep(records), labelled, seed).take(strategy), count))
+    chosen = list(islice(FrameOrder(scores.keep(records), labelled, seed).take(strategy), count))
     if not chosen:
         raise UserError(f"{data} has no lit frame without a mask. Add some, or give videos with --unlabelled.")
     return chosen

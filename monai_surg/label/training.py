@@ -55,8 +55,8 @@ class Training:
         self._follower.start()
 
     def describe(self) -> dict[str, Any]:
-        facts = {"status": self.status, "progress": self.progress, "details": self._details[-_DETAILS:]}
-        return self._about | facts | ({"result": self.result} if self.result else {})
+        state = {"status": self.status, "progress": self.progress, "details": self._details[-_DETAILS:]}
+        return self._about | state | ({"result": self.result} if self.result else {})
 
     def wait(self) -> None:
         self._follower.join()

@@ -15,7 +15,7 @@ from monai_surg.data.catalogue import Record
 from monai_surg.inference import load_predictor, open_run
 from monai_surg.label.frame_scores import FrameScores
 from monai_surg.label.models import model_key
-from monai_surg.label.studies import Studies
+from monai_surg.label.store import Store
 from monai_surg.media.images import read_image, write_image
 
 FRAMES = 10_000
@@ -25,7 +25,7 @@ SLICER = {"result_extension": ".nrrd", "result_dtype": "uint8"}
 
 
 def measure(data: Path, scratch: Path) -> Iterator[Figure]:
-    run, studies = student(data, scratch), Studies(scratch / "studies")
+    run, studies = student(data, scratch), Store(scratch / "studies")
     _fill(studies, sorted((data / "cholecseg8k" / "images").glob("*/*.jpg")), run)
     predictor = load_predictor(run)
     times: dict[str, list[float]] = {}
@@ -74,7 +74,7 @@ def measure(data: Path, scratch: Path) -> Iterator[Figure]:
     yield Figure("next frame over an empty request", ms["next"] / ms["empty"], "x", at_most=5)
 
 
-def _fill(studies: Studies, sources: list[Path], run: Path) -> None:
+def _fill(studies: Store, sources: list[Path], run: Path) -> None:
     """Link a few full-size frames under many ids, and score those ids from drawn numbers, which ranking cannot tell."""
     studies.create()
     originals = [studies.folder.with_name(f"{index}.png") for index in range(REPEATS)]

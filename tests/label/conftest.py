@@ -1,7 +1,7 @@
 import pytest
 
 from monai_surg.data.synthetic import draw_scene
-from monai_surg.label.studies import Studies
+from monai_surg.label.store import Store
 
 SIZE = (72, 128)
 
@@ -11,7 +11,7 @@ def make_studies():
     """Fill a folder with drawn patients, whose made-up surname must stay private. Also gives each frame's truth."""
 
     def make(folder, patients=5, frames=4, seconds=0):
-        studies, truth = Studies(folder), {}
+        studies, truth = Store(folder), {}
         studies.create()
         for patient in range(patients):
             for index in range(frames):

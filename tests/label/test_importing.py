@@ -7,7 +7,7 @@ from monai_surg.data.intervals import read_intervals
 from monai_surg.data.synthetic import draw_scene
 from monai_surg.errors import UserError
 from monai_surg.label.importing import import_frames
-from monai_surg.label.studies import Studies
+from monai_surg.label.store import Store
 from monai_surg.media.images import read_image
 from tests.videos import decode, encode
 
@@ -25,7 +25,7 @@ def operation(tmp_path):
 
 
 def test_it_takes_each_sharp_lit_scene_once(tmp_path, operation):
-    studies = Studies(tmp_path / "studies")
+    studies = Store(tmp_path / "studies")
     done = import_frames(operation.parent, studies, count=6)
     assert (done.frames, done.problems) == ({"Dr_Quenby_op": 3}, [])
     assert list(studies.frames.names()) == [f"Dr_Quenby_op__{index:06d}" for index in (0, 14, 16)]
@@ -38,7 +38,7 @@ def test_it_takes_each_sharp_lit_scene_once(tmp_path, operation):
 
 def test_excluded_times_are_left_out(tmp_path, operation):
     (tmp_path / "outside.csv").write_text(f"video,start,end\n{operation.name},13.5,15.5\n")
-    studies = Studies(tmp_path / "studies")
+    studies = Store(tmp_path / "studies")
     import_frames(operation, studies, patient="a", exclude=read_intervals(tmp_path / "outside.csv"))
     assert list(studies.frames.names()) == ["a__Dr_Quenby_op_000000", "a__Dr_Quenby_op_000016"]
 
@@ -47,7 +47,7 @@ def test_a_folder_is_one_patient_and_a_bad_file_stops_nothing(tmp_path):
     for part in (1, 2):
         encode(tmp_path / "in" / "videos" / "anna" / f"part{part}.mp4", [scene(part)])
     (tmp_path / "in" / "broken.mp4").write_bytes(b"junk")
-    studies = Studies(tmp_path / "in" / "studies")
+    studies = Store(tmp_path / "in" / "studies")
     for _ in range(2):
         done = import_frames(tmp_path / "in", studies)
         assert list(studies.frames.names()) == ["anna__part1_000000", "anna__part2_000000"]
@@ -55,7 +55,7 @@ def test_a_folder_is_one_patient_and_a_bad_file_stops_nothing(tmp_path):
 
 
 def test_stills_need_a_patient_lose_their_tags_and_never_overwrite(tmp_path):
-    tags, still, studies = PngImagePlugin.PngInfo(), tmp_path / "still.png", Studies(tmp_path / "studies")
+    tags, still, studies = PngImagePlugin.PngInfo(), tmp_path / "still.png", Store(tmp_path / "studies")
     tags.add_text("Title", "Quenby")
     Image.fromarray(scene(1)).save(still, pnginfo=tags)
     with pytest.raises(UserError, match="does not say whose"):

@@ -2,7 +2,7 @@ import pytest
 
 from monai_surg.engines import train
 from monai_surg.errors import UserError
-from monai_surg.label.plan import Plan
+from monai_surg.label.models import TrainingSetup
 from tests.engines.tiny import assert_same_weights, terminate_after, tiny
 
 
@@ -44,6 +44,6 @@ def test_a_supervised_control_asks_the_teacher_for_no_label(dataset, trained_run
 @pytest.mark.parametrize("fine_tune", [False, True])
 def test_the_label_server_trains_a_students_network_again(dataset, trained_run, tmp_path, fine_tune):
     served = student(dataset, tmp_path / "served", trained_run.folder, encoder="test_vit", depth=3)
-    settings = Plan("surgical_anatomy").settings_for({"liver": 1}, served, fine_tune=fine_tune)
+    settings = TrainingSetup("surgical_anatomy").settings_for({"liver": 1}, served, fine_tune=fine_tune)
     again = train(**tiny("surgical_anatomy", dataset, tmp_path / "again", classes="liver", max_steps=1, **settings))
     assert again.network_config == served.network_config

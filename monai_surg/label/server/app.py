@@ -2,41 +2,72 @@
 
 import threading
 from collections.abc import Mapping
+from contextlib import suppress
+from functools import lru_cache
 from pathlib import Path
 from typing import Any
 
+import numpy as np
 from monailabel.interfaces.app import MONAILabelApp
 
 from monai_surg import __version__
 from monai_surg.errors import UserError
 from monai_surg.inference import Run, load_predictor
 from monai_surg.inference.evaluation.cohort import roles_in
-from monai_surg.label.answers import polygons, write_mask
-from monai_surg.label.datastore import Datastore
-from monai_surg.label.models import Models, model_key
+from monai_surg.inference.predictor import Predictor
+from monai_surg.label.models import Models, TrainingSetup, model_key
 from monai_surg.label.next_frame import NextFrame
-from monai_surg.label.plan import Plan
-from monai_surg.label.proposals import Proposals
+from monai_surg.label.server.datastore import Datastore
+from monai_surg.label.server.formats import polygons, uploaded, write_mask
 from monai_surg.label.split import extend_split
+from monai_surg.label.store import Store
 from monai_surg.label.strategy import DESCRIPTIONS, Strategy
-from monai_surg.label.studies import Studies
 from monai_surg.label.training import Training
-from monai_surg.label.uploads import uploaded
+from monai_surg.media.images import read_image
 
 _DEFAULT_MINUTES = 5.0
+_REMEMBERED = 8
+_HEAD_START = 0.01  # seconds, in which the frame's id reaches the client undisturbed
 
 
 class Busy(UserError):
     """A request to train while a training is running."""
 
 
+class Proposals:
+    """Works out a frame's mask while the client is still opening the frame, since it will ask for the mask next."""
+
+    def __init__(self, predictor: Predictor) -> None:
+        self.classes = predictor.spec.classes
+        self.numbered = {name: value for value, name in enumerate(self.classes, 1)}
+        self._mask = lru_cache(_REMEMBERED)(lambda frame, _changed: predictor(read_image(frame)).mask())
+        self._lock = threading.Lock()
+        self._timer: threading.Timer | None = None
+
+    def mask(self, frame: Path) -> np.ndarray:
+        with self._lock:
+            return self._mask(frame, frame.stat().st_ctime_ns)
+
+    def expect(self, frame: Path) -> None:
+        """Start on `frame` in the background, unless another is expected straight after it."""
+
+        def prepare() -> None:
+            with suppress(UserError, OSError):  # the request for the mask will meet the same error, and report it
+                self.mask(frame)
+
+        if self._timer:
+            self._timer.cancel()
+        self._timer = threading.Timer(_HEAD_START, prepare)
+        self._timer.start()
+
+
 class LabellingApp(MONAILabelApp):
     """Answers in the forms of MONAI Label's own apps. Every mask comes from the one predictor."""
 
     def __init__(
-        self, studies: Studies, classes: Mapping[str, int], models: Models, plan: Plan, *, trust: bool = False
+        self, studies: Store, classes: Mapping[str, int], models: Models, setup: TrainingSetup, *, trust: bool = False
     ) -> None:
-        self._studies, self._classes, self._models, self._plan, self._trust = studies, classes, models, plan, trust
+        self._studies, self._classes, self._models, self._setup, self._trust = studies, classes, models, setup, trust
         self._proposals: Proposals | None = None
         self._dice = 0.0
         self._starting = threading.Lock()
@@ -52,9 +83,9 @@ class LabellingApp(MONAILabelApp):
         return Datastore(self._studies, self._classes, lambda: self._proposals.classes if self._proposals else ())
 
     def info(self) -> dict[str, Any]:
-        name, proposals, running = self._plan.name, self._proposals, self.running()
+        name, proposals, running = self._setup.name, self._proposals, self.running()
         model = {"type": "segmentation", "dimension": 2, "description": "The best model so far", "config": {}}
-        budget = {key: self._plan.settings.get(key, 0) for key in ("max_minutes", "max_steps")}
+        budget = {key: self._setup.settings.get(key, 0) for key in ("max_minutes", "max_steps")}
         budget["max_minutes"] = float(budget["max_minutes"] or (0 if budget["max_steps"] else _DEFAULT_MINUTES))
         percent = round(100 * running.progress) if running else 0
         return {
@@ -80,8 +111,8 @@ class LabellingApp(MONAILabelApp):
             return _answer(proposals, upload, request)
 
     def require_model(self, name: str, *, trained: bool = False) -> None:
-        if name != self._plan.name:
-            raise UserError(f"There is no model '{name}'. This server has '{self._plan.name}'.")
+        if name != self._setup.name:
+            raise UserError(f"There is no model '{name}'. This server has '{self._setup.name}'.")
         if trained and not self._proposals:
             raise UserError("There is no model yet. Save labels for two patients or more, and train.")
 
@@ -104,12 +135,12 @@ class LabellingApp(MONAILabelApp):
             served = self._models.served
             roles = roles_in(served, self._studies.records()) if served else {}
             extend_split(self._studies, [patient for patient, role in roles.items() if role == "train"])
-            settings = self._plan.settings_for(self._classes, served, fine_tune=pretrained)
+            settings = self._setup.settings_for(self._classes, served, fine_tune=pretrained)
             if not (max_minutes or max_steps):
                 max_minutes, max_steps = settings.get("max_minutes") or _DEFAULT_MINUTES, settings.get("max_steps", 0)
             settings |= {"max_steps": max_steps or None, "max_minutes": None if max_steps else max_minutes}
             settings |= {"dataset_dir": self._studies.folder, "output_dir": self._models.vacant()}
-            job = {"bundle": self._plan.bundle, "quick": self._plan.quick, "settings": settings, "trust": self._trust}
+            job = {"bundle": self._setup.bundle, "quick": self._setup.quick, "settings": settings, "trust": self._trust}
             self.trainings.append(Training(job | {"served": served and served.folder}, self._serve))
             return self.trainings[-1]
 
@@ -119,7 +150,7 @@ class LabellingApp(MONAILabelApp):
         self.next_frame.close()
 
     def _serve(self, run: Run) -> None:
-        predictor = load_predictor(run.folder, device=self._plan.settings.get("device", "auto"), trust=self._trust)
+        predictor = load_predictor(run.folder, device=self._setup.settings.get("device", "auto"), trust=self._trust)
         self._models.serve(run)
         self._proposals, self._dice = Proposals(predictor), run.training.get("scores", {}).get("dice", 0.0)
         self.next_frame.use(predictor, model_key(run))

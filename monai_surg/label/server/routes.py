@@ -14,8 +14,8 @@ from monailabel.endpoints import datastore, infer
 from pydantic import BaseModel, Field
 
 from monai_surg.errors import UserError, explain
-from monai_surg.label.app import Busy, LabellingApp
-from monai_surg.label.studies import FINAL, UnknownId
+from monai_surg.label.server.app import Busy, LabellingApp
+from monai_surg.label.store import FINAL, UnknownId
 
 _STATUSES = {UnknownId: 404, Busy: 429, OSError: 500}
 Params = Annotated[str, Form()]

@@ -4,7 +4,7 @@ from PIL import Image
 
 from monai_surg.data.catalogue import Annotation, Record
 from monai_surg.inference.evaluation.scorer import Scorer
-from monai_surg.label.contest import comparable_dice
+from monai_surg.label.worker import comparable_dice
 
 
 def test_models_with_different_classes_are_scored_on_those_that_the_labels_show(tmp_path):

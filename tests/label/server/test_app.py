@@ -13,10 +13,9 @@ pytest.importorskip("monailabel", reason="run monai-surg label-install")
 from monai_surg.errors import UserError
 from monai_surg.inference import load_predictor, open_run
 from monai_surg.label import worker
-from monai_surg.label.app import LabellingApp
-from monai_surg.label.classes import settle_classes
-from monai_surg.label.models import Models
-from monai_surg.label.plan import Plan
+from monai_surg.label.models import Models, TrainingSetup
+from monai_surg.label.server.app import LabellingApp
+from monai_surg.label.store import settle_classes
 from monai_surg.label.training import Training
 from monai_surg.media.images import read_image
 
@@ -50,7 +49,7 @@ def train(monkeypatch, capsys, worker_says):
             return Training(job, serve)
 
     def train(app, **asked):
-        monkeypatch.setattr("monai_surg.label.app.Training", in_process)
+        monkeypatch.setattr("monai_surg.label.server.app.Training", in_process)
         training = app.start_training(**{"max_minutes": 0, "max_steps": 4, "pretrained": True, **asked})
         training.wait()
         assert training.status == "DONE", training.describe()
@@ -59,11 +58,11 @@ def train(monkeypatch, capsys, worker_says):
     return train
 
 
-def start(folder, make_studies, plan, classes, values, run=None):
+def start(folder, make_studies, setup, classes, values, run=None):
     studies, truth = make_studies(folder, patients=3, frames=2, seconds=0.4)  # no copies of what trained_run saw
     for name in list(truth)[::2]:
         studies.save_label(name, np.choose(truth[name], values).astype(np.uint8))
-    return LabellingApp(studies, settle_classes(studies, classes), Models(studies.folder, run), plan), studies
+    return LabellingApp(studies, settle_classes(studies, classes), Models(studies.folder, run), setup), studies
 
 
 @pytest.mark.parametrize(
@@ -75,7 +74,7 @@ def start(folder, make_studies, plan, classes, values, run=None):
     ],
 )
 def test_a_bundle_trains_and_proposes(tmp_path, make_studies, train, bundle, classes, values, outputs):
-    app, studies = start(tmp_path, make_studies, Plan(bundle, True, TINY[bundle]), classes, values)
+    app, studies = start(tmp_path, make_studies, TrainingSetup(bundle, True, TINY[bundle]), classes, values)
     assert train(app)["served"]
     answer = app.infer({"image": "Quenby0__000001"})
     app.close()
@@ -85,8 +84,8 @@ def test_a_bundle_trains_and_proposes(tmp_path, make_studies, train, bundle, cla
 
 
 def test_a_worse_model_is_kept_but_not_served(tmp_path, make_studies, train, trained_run):
-    plan = Plan("liver_mean_teacher", True)
-    app, _ = start(tmp_path, make_studies, plan, ["liver"], [0, 1, 0, 0, 0], trained_run.folder)
+    setup = TrainingSetup("liver_mean_teacher", True)
+    app, _ = start(tmp_path, make_studies, setup, ["liver"], [0, 1, 0, 0, 0], trained_run.folder)
     result = train(app, pretrained=False, max_steps=1)
     app.close()
     assert result["dice"] < result["previous_dice"] and not result["served"]
@@ -95,8 +94,8 @@ def test_a_worse_model_is_kept_but_not_served(tmp_path, make_studies, train, tra
 
 
 def test_a_model_as_good_is_served_and_outlasts_a_restart(tmp_path, make_studies, train, trained_run):
-    plan = Plan("liver_mean_teacher", True, {"learning_rate": 0.01, "val_interval": 1})
-    app, _ = start(tmp_path / "a", make_studies, plan, ["liver", "gallbladder"], [0, 0, 1, 0, 0], trained_run.folder)
+    setup = TrainingSetup("liver_mean_teacher", True, {"learning_rate": 0.01, "val_interval": 1})
+    app, _ = start(tmp_path / "a", make_studies, setup, ["liver", "gallbladder"], [0, 0, 1, 0, 0], trained_run.folder)
     result = train(app, max_steps=60)  # these labels call the gallbladder liver, so the given run is poor on them
     app.close()
     assert result["dice"] > result["previous_dice"] and result["served"]

@@ -11,11 +11,9 @@ from monai_surg.data.catalogue import class_key
 from monai_surg.engines.workflow.bundles import check_settings
 from monai_surg.errors import UserError
 from monai_surg.files import exclusive
-from monai_surg.label.classes import settle_classes
 from monai_surg.label.install import require_installed
-from monai_surg.label.models import Models
-from monai_surg.label.plan import Plan
-from monai_surg.label.studies import Studies
+from monai_surg.label.models import Models, TrainingSetup
+from monai_surg.label.store import Store, settle_classes
 
 logger = logging.getLogger(__name__)
 
@@ -31,9 +29,9 @@ _SETTINGS = {
 
 
 def serve(
-    studies: Studies,
+    studies: Store,
     models: Models,
-    plan: Plan,
+    setup: TrainingSetup,
     *,
     classes: Sequence[str] = (),
     port: int = 8000,
@@ -44,30 +42,30 @@ def serve(
     require_installed()
     with _claim(studies), _listen(port) as listener:
         served = models.served
-        numbered = settle_classes(studies, classes, served.spec.classes if served else plan.bundle_classes())
+        numbered = settle_classes(studies, classes, served.spec.classes if served else setup.bundle_classes())
         finds = (*served.spec.classes, *served.spec.data_classes) if served else ()
         if served and not set(map(class_key, numbered)) & set(map(class_key, finds)):
             raise UserError(
                 f"{served.folder} finds {', '.join(served.spec.classes)}, and the studies' classes are "
                 f"{', '.join(numbered)}. Give a --run that finds one of them."
             )
-        check_settings(plan.bundle, quick=plan.quick, **{**plan.settings, "output_dir": models.vacant()})
+        check_settings(setup.bundle, quick=setup.quick, **{**setup.settings, "output_dir": models.vacant()})
         os.environ.update({f"MONAI_LABEL_{key}": value for key, value in _SETTINGS.items()})
         with redirect_stdout(None):  # it announces that any origin is allowed, which the guard makes untrue
             import uvicorn
             from monailabel.interfaces.utils.app import apps
 
-            from monai_surg.label.app import LabellingApp
-            from monai_surg.label.guard import Guard
-            from monai_surg.label.routes import build_routes
+            from monai_surg.label.server.app import LabellingApp
+            from monai_surg.label.server.guard import Guard
+            from monai_surg.label.server.routes import build_routes
 
-        app = apps[""] = LabellingApp(studies, numbered, models, plan, trust=trust)  # keyed by APP_DIR + STUDIES
+        app = apps[""] = LabellingApp(studies, numbered, models, setup, trust=trust)  # keyed by APP_DIR + STUDIES
         config = uvicorn.Config(Guard(build_routes(app), hosts), lifespan="off", ws="none", log_level="warning")
         logger.info(
             f"Serving {served.folder}" if served else "There is no model yet. Label a few patients, and then train."
         )
         logger.info(
-            f"MONAI Label is at http://127.0.0.1:{listener.getsockname()[1]} as '{plan.name}'. Ctrl-C stops it."
+            f"MONAI Label is at http://127.0.0.1:{listener.getsockname()[1]} as '{setup.name}'. Ctrl-C stops it."
         )
         signal.signal(signal.SIGTERM, signal.default_int_handler)  # uvicorn raises the signal again when it is done
         try:
@@ -78,7 +76,7 @@ def serve(
 
 
 @contextmanager
-def _claim(studies: Studies) -> Iterator[None]:
+def _claim(studies: Store) -> Iterator[None]:
     """Hold the studies, and clear away what a killed server was writing."""
     studies.create()
     busy = f"Another server is using {studies.folder}. Connect to that one, or stop it."

@@ -13,8 +13,7 @@ from typer.testing import CliRunner
 from monai_surg.cli.main import app
 from monai_surg.data.catalogue import Record
 from monai_surg.label.frame_scores import FrameScores, Scored, uncertainty
-from monai_surg.label.next_frame import NextFrame
-from monai_surg.label.ranking import Ranking
+from monai_surg.label.next_frame import FrameOrder, NextFrame
 from monai_surg.label.strategy import Strategy
 from monai_surg.media.images import read_image
 
@@ -28,7 +27,7 @@ def frames(patient, levels, doubts=None, split=None):
 
 
 def first(count, strategy, scored, taken=(), seed=None):
-    return [frame.record.name for frame in islice(Ranking(scored, taken, seed).take(strategy), count)]
+    return [frame.record.name for frame in islice(FrameOrder(scored, taken, seed).take(strategy), count)]
 
 
 def test_uncertainty_is_normalised_entropy():

@@ -10,21 +10,26 @@ import re
 import shutil
 import threading
 import time
+from collections.abc import Sequence
 from pathlib import Path
 
 import numpy as np
 
-from monai_surg.data.catalogue import Record
+from monai_surg.data.catalogue import BACKGROUND, Record, class_key
+from monai_surg.data.reading.class_lists import meaning
+from monai_surg.data.reading.mask_values import listed_classes
 from monai_surg.errors import UserError
-from monai_surg.files import atomic
-from monai_surg.media.images import IMAGE_SUFFIXES, write_image
+from monai_surg.files import atomic, write_json
+from monai_surg.media.images import IGNORE, IMAGE_SUFFIXES, write_image
+from monai_surg.media.limits import require_few_classes
 
-FINAL, ORIGINAL = "final", "original"
-SEPARATOR = "__"
 _ID = re.compile(r"(?!\.)[^/\\:\0]+__[^/\\:\0]+")
 _SUFFIX = re.compile(f"({'|'.join(map(re.escape, IMAGE_SUFFIXES))})$", re.IGNORECASE)
 _LONGEST_ID = 200  # bytes; a file's name has 255
 _SETTLED_NS = 50_000_000
+
+FINAL, ORIGINAL = "final", "original"
+SEPARATOR = "__"
 
 
 class UnknownId(UserError):
@@ -63,7 +68,7 @@ class Listing:
         return {file[: found.start()]: file for file in files if (found := _SUFFIX.search(file))}
 
 
-class Studies:
+class Store:
     """The frames and labels in a studies folder."""
 
     def __init__(self, folder: Path) -> None:
@@ -137,3 +142,30 @@ class Studies:
 def patient_of(name: str) -> str:
     """The patient in a frame's id."""
     return name.rpartition(SEPARATOR)[0]
+
+
+def settle_classes(studies: Store, wanted: Sequence[str] = (), default: Sequence[str] = ()) -> dict[str, int]:
+    """Return each class's value, without the background. `wanted` replaces the list only until a label is saved."""
+    path = studies.folder / "classes.json"
+    saved = {
+        name: value for value, name in (listed_classes(studies.folder) or {}).items() if name and name != BACKGROUND
+    }
+    if not all(0 < value <= IGNORE for value in saved.values()):
+        raise UserError(f"{path} has a class that is not a number from 1 to 255. Number them, with 0 as background.")
+    names = [name for name in map(meaning, wanted or default) if name and name != BACKGROUND]
+    keys = set(map(class_key, names))
+    if saved and (not wanted or keys == set(map(class_key, saved))):
+        return saved
+    if saved and any(studies.labels(tag).names() for tag in (FINAL, ORIGINAL)):
+        raise UserError(
+            f"The labels in {studies.folder} outline {', '.join(saved)}, and say nothing of other classes. "
+            "Leave out --classes, or start another studies folder."
+        )
+    if not names:
+        raise UserError(f"{studies.folder} has no classes yet. Say what to outline with --classes, or give a --run.")
+    if len(keys) < len(names):
+        raise UserError(f"--classes {','.join(names)} names a class twice. Give each once.")
+    require_few_classes(path, len(names))
+    classes = {name: value for value, name in enumerate(names, 1)}
+    write_json(path, {BACKGROUND: 0, **classes, "ignore": IGNORE})
+    return classes

@@ -9,8 +9,11 @@ from scipy.ndimage import binary_fill_holes, gaussian_filter
 sitk = pytest.importorskip("SimpleITK", reason="run monai-surg label-install")
 
 from monai_surg.errors import UserError  # noqa: E402
-from monai_surg.label.answers import polygons, write_mask  # noqa: E402
-from monai_surg.label.submissions import read_submission  # noqa: E402
+from monai_surg.label.server.formats import (  # noqa: E402
+    polygons,
+    read_submission,
+    write_mask,
+)
 
 CLASSES = {"liver": 1, "gallbladder": 2}
 

@@ -285,9 +285,8 @@ def test_it_listens_on_loopback_alone(server):
 
 def test_a_second_server_is_refused(server):
     from monai_surg.errors import UserError
-    from monai_surg.label.models import Models
-    from monai_surg.label.plan import Plan
-    from monai_surg.label.server import serve
+    from monai_surg.label.models import Models, TrainingSetup
+    from monai_surg.label.server.serve import serve
 
     with pytest.raises(UserError, match="Another server"):
-        serve(server.studies, Models(server.studies.folder), Plan(MODEL), port=0)
+        serve(server.studies, Models(server.studies.folder), TrainingSetup(MODEL), port=0)

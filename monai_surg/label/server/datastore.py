@@ -3,9 +3,8 @@
 from collections.abc import Callable, Mapping, Sequence
 from typing import Any
 
-from monai_surg.label.studies import FINAL, ORIGINAL, Studies, UnknownId
-from monai_surg.label.submissions import read_submission
-from monai_surg.label.uploads import uploaded
+from monai_surg.label.server.formats import read_submission, uploaded
+from monai_surg.label.store import FINAL, ORIGINAL, Store, UnknownId
 from monai_surg.media.images import read_image
 
 
@@ -16,7 +15,7 @@ class Datastore:
         proposed: returns the classes of the served model.
     """
 
-    def __init__(self, studies: Studies, classes: Mapping[str, int], proposed: Callable[[], Sequence[str]]) -> None:
+    def __init__(self, studies: Store, classes: Mapping[str, int], proposed: Callable[[], Sequence[str]]) -> None:
         self._studies, self._classes, self._proposed = studies, classes, proposed
 
     def status(self) -> dict[str, Any]:

@@ -1,10 +1,17 @@
-"""Checking a label that a client sends, and numbering it as the studies do."""
+"""Masks in the formats that MONAI Label's clients ask for and send."""
 
-from collections.abc import Mapping, Sequence
+import os
+import re
+import tempfile
+from collections.abc import Iterator, Mapping, Sequence
+from contextlib import contextmanager, suppress
 from pathlib import Path
 from typing import Any
 
+import cv2
 import numpy as np
+import SimpleITK as sitk
+from PIL import ExifTags, Image
 
 from monai_surg.data.catalogue import BACKGROUND, Annotation, Record, class_key
 from monai_surg.data.masks import count_values, read_mask, show_values
@@ -12,9 +19,75 @@ from monai_surg.data.options import ReadOptions
 from monai_surg.data.reading.layout import Reading
 from monai_surg.data.reading.mask_values import name_values
 from monai_surg.errors import UserError, refuse
-from monai_surg.label.answers import VOLUME_SUFFIXES, require_upright
-from monai_surg.media.images import IGNORE, image_shape, read_values, suffix_of
+from monai_surg.media.images import IGNORE, image_shape, read_values, suffix_of, write_image
 from monai_surg.media.medical import read_header
+
+VOLUME_SUFFIXES = (".nii.gz", ".nii", ".nrrd", ".mha")
+RASTER_SUFFIXES = (".png", ".tif", ".tiff", ".bmp", *VOLUME_SUFFIXES)
+_TOLERANCES = (2.0, 1.0, 0.7)  # pixels
+_LEAST_IOU = 0.993
+_HEADERS = (".nrrd", ".nhdr", ".mha", ".mhd")
+_PIXELS_ELSEWHERE = re.compile(rb"data ?file(?! = LOCAL\r?\n)", re.IGNORECASE)
+
+
+def write_mask(mask: np.ndarray, suffix: object, frame: Path) -> Path:
+    """Write an (H, W) mask to a temporary file. A volume is (W, H, 1), and lies on `frame` as 3D Slicer opens that."""
+    if suffix not in RASTER_SUFFIXES:
+        raise UserError(f"A mask cannot be sent as '{suffix}'. Set result_extension to {', '.join(RASTER_SUFFIXES)}.")
+    volume = _volume(mask, frame) if suffix in VOLUME_SUFFIXES else None
+    handle, name = tempfile.mkstemp(str(suffix))
+    os.close(handle)
+    if volume is None:
+        write_image(Path(name), mask)
+    else:
+        sitk.WriteImage(volume, name, True, 1)
+    return Path(name)
+
+
+def require_upright(frame: Path) -> None:
+    """Refuse a frame that an EXIF tag turns. ITK ignores the tag, so a volume would lie the wrong way on it."""
+    if frame.suffix.lower() in (".jpg", ".jpeg"):
+        with Image.open(frame) as image:
+            if image.getexif().get(ExifTags.Base.Orientation, 1) > 1:
+                raise UserError(f"{frame.name} is turned by a tag that 3D Slicer ignores. Add it with label-import.")
+
+
+def _volume(mask: np.ndarray, frame: Path) -> sitk.Image:
+    require_upright(frame)
+    volume = sitk.GetImageFromArray(mask[None])
+    if frame.suffix.lower() != ".png":  # ITK takes the others' dots per inch as their spacing
+        reader = sitk.ImageFileReader()
+        reader.SetFileName(os.fspath(frame))
+        with suppress(RuntimeError):  # what ITK cannot open, 3D Slicer is not showing
+            reader.ReadImageInformation()
+            volume.SetSpacing((*reader.GetSpacing()[:2], 1))
+    return volume
+
+
+def polygons(mask: np.ndarray, classes: tuple[str, ...]) -> dict[str, Any]:
+    """The outer outlines of each class as MONAI Label's CVAT function reads them. A polygon has no holes."""
+    elements = []
+    for value, name in enumerate(classes, 1):
+        outlines, _ = cv2.findContours((mask == value).view(np.uint8), cv2.RETR_EXTERNAL, cv2.CHAIN_APPROX_SIMPLE)
+        if contours := [_simplify(outline)[:, 0].tolist() for outline in outlines if len(outline) >= 3]:
+            elements.append({"label": name, "contours": contours})
+    return {"annotations": [{"annotation": {"elements": elements}}]}
+
+
+def _simplify(outline: np.ndarray) -> np.ndarray:
+    """Leave as few points to drag as keep the region that the outline fills."""
+    left, top, width, height = cv2.boundingRect(outline)
+
+    def filled(points: np.ndarray) -> np.ndarray:
+        return cv2.fillPoly(np.zeros((height, width), np.uint8), [points], (1,), offset=(-left, -top))
+
+    exact = filled(outline)
+    allowed = (1 - _LEAST_IOU) * np.count_nonzero(exact)
+    for tolerance in _TOLERANCES:
+        fewer = cv2.approxPolyDP(outline, tolerance, True)
+        if len(fewer) >= 3 and np.count_nonzero(filled(fewer) != exact) <= allowed:
+            return fewer
+    return outline
 
 
 def read_submission(
@@ -104,3 +177,18 @@ def _own_names(present: set[int], classes: Mapping[str, int], proposed: Sequence
                 )
         return model
     return own
+
+
+@contextmanager
+def uploaded(name: str, what: str) -> Iterator[Path]:
+    """Yield an upload. After an error, which calls it `what`, delete it: MONAI Label would leave it behind."""
+    path = Path(name)
+    try:
+        if suffix_of(path) in _HEADERS and _PIXELS_ELSEWHERE.search(path.read_bytes()):
+            raise UserError(f"{what} names another file for its pixels. Send one .nrrd or .mha that holds them.")
+        yield path
+    except Exception as error:
+        path.unlink(missing_ok=True)
+        if isinstance(error, UserError) and name in str(error):
+            raise UserError(str(error).replace(name, what, 1).replace(name, "it")) from error
+        raise

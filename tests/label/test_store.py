@@ -9,20 +9,19 @@ from PIL import Image
 from monai_surg.data import read_catalogue
 from monai_surg.data.masks import read_labels
 from monai_surg.errors import UserError
-from monai_surg.label.classes import settle_classes
 from monai_surg.label.split import extend_split, placed_records
-from monai_surg.label.studies import Studies
+from monai_surg.label.store import Store, settle_classes
 
 KILLED_WHILE_SAVING = """
 import os, signal, sys, numpy, pathlib
-from monai_surg.label import studies
+from monai_surg.label import store
 
 def half_written(path, pixels):
     path.write_bytes(b"\\x89PNG")
     os.kill(os.getpid(), signal.SIGKILL)
 
-studies.write_image = half_written
-studies.Studies(pathlib.Path(sys.argv[1])).save_label("Quenby0__000000", numpy.zeros((72, 128), "uint8"))
+store.write_image = half_written
+store.Store(pathlib.Path(sys.argv[1])).save_label("Quenby0__000000", numpy.zeros((72, 128), "uint8"))
 """
 
 
@@ -43,7 +42,7 @@ def test_a_kill_while_saving_loses_nothing_and_the_layout_still_reads(tmp_path, 
     records = read_catalogue(tmp_path).records
     assert [(r.patient, bool(r.mask)) for r in records] == [(f"Quenby{p}", m) for p in (0, 1) for m in (True, False)]
     assert np.array_equal(read_labels(records[0].mask, list(classes)), truth["Quenby0__000000"])
-    assert len(Studies(tmp_path).labels().names()) == 2
+    assert len(Store(tmp_path).labels().names()) == 2
 
 
 def test_replaced_and_removed_labels_are_kept(tmp_path, make_studies):
@@ -58,13 +57,13 @@ def test_replaced_and_removed_labels_are_kept(tmp_path, make_studies):
 
 def test_frames_must_name_their_patient(tmp_path):
     with pytest.raises(UserError, match="holds no frames"):
-        Studies(tmp_path).require_frames()
+        Store(tmp_path).require_frames()
     for name in ("a__1.JPG", "a__2.jpeg", "._a__1.png"):
         Image.new("RGB", (8, 4)).save(tmp_path / name)
-    assert list(Studies(tmp_path).frames.names()) == ["a__1", "a__2"]
+    assert list(Store(tmp_path).frames.names()) == ["a__1", "a__2"]
     Image.new("RGB", (8, 4)).save(tmp_path / "frame.png")
     with pytest.raises(UserError, match=r"frame\.png is not named"):
-        Studies(tmp_path).require_frames()
+        Store(tmp_path).require_frames()
 
 
 def test_classes_change_only_until_a_label_is_saved(tmp_path, make_studies):

@@ -1,0 +1,1 @@
+"""The labelling server: its routes, and the formats of its clients."""
