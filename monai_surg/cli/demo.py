@@ -11,6 +11,7 @@ from monai_surg.cli.data_options import DataOptions, parse_data_options
 from monai_surg.cli.evaluate import evaluate
 from monai_surg.cli.options import Device
 from monai_surg.files import require_vacant
+from monai_surg.process import command_started
 
 logger = logging.getLogger(__name__)
 
@@ -53,7 +54,7 @@ def demo(
         data_options=reading,
         output_dir=out / "run",
         classes=found if classes or not data else [name for name in found if class_key(name) == "liver"] or found,
-        **({"max_steps": steps} if steps else {"max_minutes": minutes, "started": options.process_started()}),
+        **({"max_steps": steps} if steps else {"max_minutes": minutes, "started": command_started()}),
         widths=[8, 16, 32, 48, 64],
         learning_rate=8e-3,
         batch_size=4,

@@ -1,4 +1,4 @@
-"""`monai-surg bundles`, `cache` and `sync`."""
+"""`monai-surg bundles`, `settings`, `cache` and `sync`."""
 
 import logging
 import shutil
@@ -22,6 +22,13 @@ def bundles(out: Annotated[Path | None, typer.Option(help="Copy them here, to ed
         require_vacant(out)
         shutil.copytree(bundles_folder(), out, dirs_exist_ok=True)
     print(out or bundles_folder())
+
+
+def settings() -> None:
+    """Print every setting of training, with its range, default and meaning."""
+    from monai_surg.engines.workflow.reference import settings_page
+
+    print(settings_page(), end="")
 
 
 def cache(clear: Annotated[bool, typer.Option("--clear", help="Delete what monai-surg wrote there.")] = False) -> None:

@@ -10,12 +10,12 @@ from monai_surg.cli.check import check
 from monai_surg.cli.demo import demo
 from monai_surg.cli.evaluate import compare, evaluate
 from monai_surg.cli.export import export
-from monai_surg.cli.housekeeping import bundles, cache, sync
+from monai_surg.cli.housekeeping import bundles, cache, settings, sync
 from monai_surg.cli.label import label, label_import, label_install, label_next
 from monai_surg.cli.predict import predict
 from monai_surg.cli.train import distil, train
 from monai_surg.errors import explain
-from monai_surg.progress import show_messages
+from monai_surg.process import start_command
 
 logger = logging.getLogger(__name__)
 
@@ -39,13 +39,14 @@ app.command()(label_install)
 app.command()(label_import)
 app.command()(label_next)
 app.command()(bundles)
+app.command()(settings)
 app.command()(cache)
 app.command()(sync)
 
 
 def main() -> None:
     """Run a command. A user's mistake gives one line and a non-zero exit."""
-    show_messages()
+    start_command()
     try:
         app()
     except Exception as error:

@@ -1,6 +1,5 @@
 """`monai-surg study folds`, `ablation` and `plan`."""
 
-import functools
 import inspect
 import itertools
 import logging
@@ -14,8 +13,7 @@ from typing import TYPE_CHECKING, Annotated, Any
 import typer
 
 from monai_surg.cli import training_options as options
-from monai_surg.cli.data_options import DataOptions, parse_data_options
-from monai_surg.cli.options import Data, Device, Json
+from monai_surg.cli.options import Json
 from monai_surg.cli.rank import rank
 from monai_surg.data.catalogue import split_names
 from monai_surg.errors import UserError, suggest
@@ -33,21 +31,10 @@ app = typer.Typer(help="Cross-validation, ablations, data planning and blind ran
 class Shared:
     """The options of every study that trains. A budget is each training's own."""
 
-    data: Data
+    settings: dict[str, Any]
     out: Annotated[Path, typer.Option(help="A new folder, or that of an earlier study, whose results are reused.")]
     bundle: Annotated[str | None, typer.Option(help="As for train. A preset brings its own.")] = None
-    classes: options.Classes = None
-    unlabelled: options.Unlabelled = None
-    exclude: options.Exclude = None
-    labelled_fraction: options.LabelledFraction = None
-    minutes: options.Minutes = None
-    steps: options.Steps = None
-    seed: options.Seed = None
-    init: options.Init = None
     paper: options.Paper = None
-    device: Device = "auto"
-    overrides: options.Overrides = None
-    data_options: DataOptions = None
     folds: Annotated[
         int | None, typer.Option(help="Score every patient, in this many folds. 0 leaves one out at a time.")
     ] = None
@@ -64,27 +51,13 @@ class Shared:
     def study(self, bundle: str = "surgical_anatomy", set_aside: float = 0) -> "Study":
         from monai_surg.studies import Study
 
-        settings = options.bundle_settings(
-            self.overrides,
-            dataset_dir=self.data,
-            classes=self.classes,
-            unlabelled_dir=self.unlabelled,
-            exclude=self.exclude,
-            labelled_fraction=self.labelled_fraction,
-            max_minutes=self.minutes,
-            max_steps=self.steps,
-            seed=self.seed,
-            init=self.init,
-            device=self.device,
-            data_options=parse_data_options(self.data_options),
-        )
         if self.slurm and self.paper is None and (self.bundle or bundle) != "surgical_anatomy":
             raise UserError("This machine cannot tell whether the cluster has GPUs. Add --paper or --quick.")
         return Study(
             out=self.out,
             bundle=self.bundle or bundle,
-            settings=settings,
-            quick=options.is_quick(bool(self.paper) if self.slurm else self.paper, settings["device"]),
+            settings=self.settings,
+            quick=options.is_quick(bool(self.paper) if self.slurm else self.paper, self.settings["device"]),
             folds=self.folds,
             set_aside=set_aside if self.set_aside is None else self.set_aside,
             repeats=self.repeats,
@@ -108,16 +81,8 @@ class Shared:
 def _command(run: Callable[..., None]) -> None:
     """Register a command that takes the options of `Shared`, as its first argument, besides its own."""
     shared = inspect.signature(Shared).parameters
-
-    @functools.wraps(run)
-    def command(**given: Any) -> None:
-        run(Shared(**{name: given.pop(name) for name in shared}), **given)
-
-    own = list(inspect.signature(run).parameters.values())[1:]
-    parameters = [parameter.replace(kind=parameter.KEYWORD_ONLY) for parameter in (*own, *shared.values())]
-    command.__signature__ = inspect.Signature(parameters)  # type: ignore[attr-defined]
-    command.__annotations__ = {parameter.name: parameter.annotation for parameter in parameters}
-    app.command()(command)
+    command = options.expand_parameter(run, "shared", shared.values(), lambda given: Shared(*map(given.pop, shared)))
+    app.command()(options.with_settings(leaving_out=("out", "resume"))(command))
 
 
 @_command
@@ -178,7 +143,7 @@ def plan(
     """Draw learning curves, and estimate what more masks, more raw video or more patients would gain."""
     from monai_surg.studies import Plan
 
-    if shared.labelled_fraction is not None:
+    if "labelled_fraction" in shared.settings:
         raise UserError("A plan varies the labelled fraction itself. Give its values with --labelled.")
     grid = Plan(_fractions(labelled), _fractions(unlabelled_fractions), _fractions(patient_fractions), minutes_per_mask)
     results = shared.study().run(grid.arms(), "plan")

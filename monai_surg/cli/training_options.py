@@ -1,10 +1,15 @@
 """The options that `train`, `distil` and the studies share, and how they become a bundle's settings."""
 
+import functools
+import inspect
+from collections.abc import Callable, Collection, Iterable
 from pathlib import Path
 from typing import Annotated, Any
 
 import typer
 
+from monai_surg.cli.data_options import DataOptions, parse_data_options
+from monai_surg.cli.options import Data, Device, Out
 from monai_surg.errors import UserError
 
 Bundle = Annotated[
@@ -27,6 +32,57 @@ Overrides = Annotated[
     list[str] | None, typer.Option("--set", metavar="ID=VALUE", help="Override any id of the bundle. Repeatable.")
 ]
 
+# Each option's type, its default, and the setting that it gives.
+_OPTIONS: dict[str, tuple[Any, Any, str]] = {
+    "data": (Data, inspect.Parameter.empty, "dataset_dir"),
+    "out": (Out, inspect.Parameter.empty, "output_dir"),
+    "classes": (Classes, None, "classes"),
+    "unlabelled": (Unlabelled, None, "unlabelled_dir"),
+    "exclude": (Exclude, None, "exclude"),
+    "labelled_fraction": (LabelledFraction, None, "labelled_fraction"),
+    "minutes": (Minutes, None, "max_minutes"),
+    "steps": (Steps, None, "max_steps"),
+    "seed": (Seed, None, "seed"),
+    "init": (Init, None, "init"),
+    "resume": (Resume, False, "resume"),
+    "device": (Device, "auto", "device"),
+    "data_options": (DataOptions, None, "data_options"),
+    "overrides": (Overrides, None, "overrides"),
+}
+
+
+def with_settings(*, leaving_out: Collection[str] = ()) -> Callable[[Callable[..., None]], Callable[..., None]]:
+    """Give a command the options of training, but for some. It receives them as `settings`, under the bundle's ids."""
+    taken = {name: option for name, option in _OPTIONS.items() if name not in leaving_out}
+
+    def decorate(run: Callable[..., None]) -> Callable[..., None]:
+        def gather(given: dict[str, Any]) -> dict[str, Any]:
+            values = {setting: given.pop(name) for name, (_, _, setting) in taken.items()}
+            values["data_options"] = parse_data_options(values.get("data_options"))
+            return bundle_settings(values.pop("overrides", None), **values)
+
+        kind = inspect.Parameter.KEYWORD_ONLY
+        options = [inspect.Parameter(name, kind, annotation=o[0], default=o[1]) for name, o in taken.items()]
+        return expand_parameter(run, "settings", options, gather)
+
+    return decorate
+
+
+def expand_parameter(
+    run: Callable[..., None], name: str, options: Iterable[inspect.Parameter], gather: Callable[[dict[str, Any]], Any]
+) -> Callable[..., None]:
+    """Show Typer `options` in place of the parameter `name`. `gather` pops their values and makes its argument."""
+
+    @functools.wraps(run)
+    def command(**given: Any) -> None:
+        run(**{name: gather(given)}, **given)
+
+    groups = (options if each.name == name else [each] for each in inspect.signature(run).parameters.values())
+    parameters = [each.replace(kind=each.KEYWORD_ONLY) for group in groups for each in group]
+    command.__signature__ = inspect.Signature(parameters)  # type: ignore[attr-defined]
+    command.__annotations__ = {parameter.name: parameter.annotation for parameter in parameters}
+    return command
+
 
 def bundle_settings(overrides: list[str] | None, **given: Any) -> dict[str, Any]:
     """Return the settings that were `given` a value, and then those of `--set`, whose values are YAML."""
@@ -42,7 +98,7 @@ def bundle_settings(overrides: list[str] | None, **given: Any) -> dict[str, Any]
         key = key.strip()
         try:
             literal = key in PATHS or (key in NAMES and not text.startswith("["))  # patient 007 is not the number 7
-            settings[key] = (text or None) if literal else yaml.safe_load(text)
+            settings[key] = (None if key in PATHS and not text else text) if literal else yaml.safe_load(text)
         except yaml.YAMLError:
             settings[key] = text
     return settings
@@ -53,10 +109,3 @@ def is_quick(paper: bool | None, device: str = "auto") -> bool:
     from monai_surg.networks.device import choose_device
 
     return choose_device(device).type == "cpu" if paper is None else not paper
-
-
-def process_started() -> float:
-    """When this command was started, which is when a budget in minutes starts."""
-    import psutil
-
-    return psutil.Process().create_time()

@@ -12,17 +12,18 @@ import numpy as np
 from monai_surg.files import atomic, cache_entries, cache_folder
 
 _HEADER = struct.Struct("<3I?I")  # channels, height, width, whether compressed, CRC-32 of what follows
-_VERSION = "v1"
+_FRAMES_VERSION = "v2"
 
 
 class ArrayStore:
     """A folder of (C, H, W) uint8 arrays. A missing or damaged entry reads as None."""
 
-    def __init__(self, folder: Path) -> None:
+    def __init__(self, folder: Path, version: str = "v1") -> None:
         self.folder = folder
+        self.version = version
 
     def _path(self, key: str) -> Path:
-        return self.folder / _VERSION / key[:2] / key
+        return self.folder / self.version / key[:2] / key
 
     def put(self, key: str, array: np.ndarray, *, compress: bool = False) -> None:
         body = zlib.compress(array.tobytes(), 1) if compress else array.tobytes()
@@ -50,10 +51,15 @@ class ArrayStore:
 
 
 class FrameCache(ArrayStore):
-    """Decoded frames and targets in the user's private cache folder, up to a size limit."""
+    """Decoded frames and targets in the user's private cache folder, up to a size limit.
+
+    Args:
+        folder: where to keep it, in place of the user's cache folder.
+        gigabytes: the limit.
+    """
 
     def __init__(self, *, folder: str | Path | None = None, gigabytes: float = 20) -> None:
-        super().__init__(cache_folder("frames", folder))
+        super().__init__(cache_folder("frames", folder), _FRAMES_VERSION)
         self.limit = int(gigabytes * 1e9)
         self._opened = time.time() - 2  # file systems round their times down
 

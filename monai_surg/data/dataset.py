@@ -7,6 +7,7 @@ from collections.abc import Callable, Sequence
 from contextlib import closing
 
 import numpy as np
+import torch
 from torch.utils.data import Dataset
 
 from monai_surg import distributed
@@ -16,8 +17,9 @@ from monai_surg.data.frames import read_frame, read_frames, readers_for
 from monai_surg.data.hashing import digest, file_digest
 from monai_surg.data.masks import mask_digest, read_labels
 from monai_surg.data.splits import spread_runs
-from monai_surg.data.targets import Target
+from monai_surg.data.targets import Target, pack_target, unpack_target
 from monai_surg.media.framing import frame_for_network, lit_box, resize
+from monai_surg.media.images import IGNORE
 from monai_surg.progress import Progress
 from monai_surg.threads import in_threads
 
@@ -33,6 +35,10 @@ class CachedFrames(Dataset):
     evicted is decoded again.
 
     Args:
+        data: the records.
+        size: the (h, w) to which each is resized.
+        cache: where they are kept.
+        target: makes a label from a record's mask.
         guard: called with each record and its image while the cache is filled, to refuse it by raising.
     """
 
@@ -58,9 +64,16 @@ class CachedFrames(Dataset):
         return len(self.data)
 
     def __getitem__(self, index: int) -> dict[str, np.ndarray]:
+        item = unpack_target({key: torch.from_numpy(array.copy()) for key, array in self.read(index).items()})
+        return {key: tensor.numpy() for key, tensor in item.items()}
+
+    def read(self, index: int) -> dict[str, np.ndarray]:
+        """The item with its label still packed, for `unpack_target`."""
         record = self.data[index]
         item = self._item(record)
-        if self._partial and self.target and record.mask and len(item["label"]) > 2:
+        if "winner" in item:
+            item["mixed_at"] = np.flatnonzero(item["winner"] == IGNORE)
+        if self._partial and self.target and record.mask and len(item["mixed"]) > 2:
             covered = [True, *(name in record.mask.covers for name in self.target.classes)]
             item["covered"] = np.array(covered)[:, None, None]
         return item
@@ -70,7 +83,8 @@ class CachedFrames(Dataset):
         if record.name not in self._keys:
             keys = {"image": digest(file_digest(record.image), record.frame, self.size)}
             if self.target and record.mask:
-                keys["label"] = digest(keys["image"], mask_digest(record.mask), self.target)
+                label = digest(keys["image"], mask_digest(record.mask), self.target)
+                keys |= {part: digest(label, part) for part in ("winner", "mixed")}
             self._keys[record.name] = keys
         return self._keys[record.name]
 
@@ -122,9 +136,9 @@ class CachedFrames(Dataset):
         if self.target and record.mask:
             label = self.target(read_labels(record.mask, self.target.classes, framed.shape))
             label = framed.box.crop(label) if framed.box else np.zeros_like(label)  # a black frame teaches nothing
-            item["label"] = np.concatenate([resize(plane[None], self.size) for plane in label])
+            item |= pack_target(np.concatenate([resize(plane[None], self.size) for plane in label]))
         for name, key in self.keys(record).items():
-            self.cache.put(key, item[name], compress=name == "label")
+            self.cache.put(key, item[name], compress=name == "winner")
         return item
 
 

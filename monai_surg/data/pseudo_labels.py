@@ -18,6 +18,10 @@ class PseudoLabelledFrames:
 
     A label is stored as its foreground probabilities in 8 bits, compressed, under a key made of the frame and the
     teacher. So a label from another teacher is never read.
+
+    Args:
+        frames: the unlabelled frames.
+        folder: where the labels are kept.
     """
 
     def __init__(self, frames: CachedFrames, *, folder: str | Path) -> None:
@@ -50,9 +54,9 @@ class PseudoLabelledFrames:
         self._indices = [index for index, record in enumerate(self.frames.data) if record.name in names]
         self.data = [self.frames.data[index] for index in self._indices]
 
-    def __getitem__(self, index: int) -> dict[str, np.ndarray]:
+    def read(self, index: int) -> dict[str, np.ndarray]:
         levels = self.store.get(self.key(self.data[index]))
         if levels is None:
             raise UserError(f"A pseudo-label in {self.store.folder} is missing or damaged. Resume to rebuild it.")
         background = (255 - levels.sum(0, keepdims=True, dtype=np.int32)).clip(min=0).astype(np.uint8)
-        return {"image": self.frames[self._indices[index]]["image"], "label": np.concatenate([background, levels])}
+        return {"image": self.frames.read(self._indices[index])["image"], "label": np.concatenate([background, levels])}

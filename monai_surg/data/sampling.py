@@ -1,21 +1,25 @@
-"""Batches that depend on nothing but the seed and the step."""
+"""Batches that depend on nothing but the seed and the step, and the one loader that every device uses."""
 
 import itertools
 import logging
 from collections import Counter
-from collections.abc import Iterator, Sequence
-from typing import Any, Protocol
+from collections.abc import Generator, Sequence
+from contextlib import closing, nullcontext
+from typing import Any, NamedTuple, Protocol
 
 import numpy as np
 import torch
-from torch.utils.data import DataLoader, Dataset
+from torch import Tensor
 
 from monai_surg import distributed
 from monai_surg.data.catalogue import Record
+from monai_surg.data.targets import unpack_target
+from monai_surg.threads import READERS, in_threads
 
 logger = logging.getLogger(__name__)
 
-_LOADER_PROCESSES = 4
+_SHARE_OF_A_GPU = 0.25  # of its free memory, for the frames that are held there
+_BYTES_ON_A_CPU = 500e6
 
 
 class Frames(Protocol):
@@ -23,7 +27,7 @@ class Frames(Protocol):
 
     data: list[Record]
 
-    def __getitem__(self, index: int) -> dict[str, np.ndarray]: ...
+    def read(self, index: int) -> dict[str, np.ndarray]: ...
 
     def fill(self, deadline: float = ...) -> None: ...
 
@@ -45,16 +49,32 @@ class Order:
         return int(self._indices[offset])
 
 
-class StepBatches(Dataset):
-    """The batch of each step: labelled frames first, then unlabelled ones.
+class _Pick(NamedTuple):
+    source: int
+    frame: int
+    seed: int
 
-    A batch holds "image" and, for the frames that have one, "label" as uint8, "covered" if masks are partial, and a
-    "seed" for each frame's augmentation. Under `torchrun` each process gets its share of the same global batch.
+
+class StepBatches:
+    """The batch of each step, on the device: labelled frames first, then unlabelled ones.
+
+    A batch holds "image" and, for the frames that have one, "label" as uint8, "covered" if masks are partial, and the
+    "seeds" of the frames' augmentation. Under `torchrun` each process gets its share of the same global batch.
+
+    Threads read ahead, so there is no worker process for a signal to kill and no shared memory to run out of. A frame
+    stays on the device after its first use, while there is room, and a label is expanded only once it is there.
 
     Args:
+        labelled: frames with labels.
+        unlabelled: frames without, or with pseudo-labels.
+        batch_size: the frames in a step, over all processes.
         unlabelled_share: the part of `batch_size` that is unlabelled, when there are unlabelled frames.
         on_top: whether the unlabelled frames come on top of `batch_size` labelled ones instead.
         balance: 0 draws every frame equally often, and 1 every patient.
+        seed: decides every draw.
+
+    Attributes:
+        unlabelled_used: the names of the frames without a mask that have been in a batch.
     """
 
     def __init__(
@@ -70,41 +90,76 @@ class StepBatches(Dataset):
     ) -> None:
         extra = round(batch_size * unlabelled_share) if unlabelled and unlabelled.data else 0
         own = batch_size if on_top else max(batch_size - extra, 1)
-        if own % distributed.world_size() or extra % distributed.world_size():
-            own, extra = (count + -count % distributed.world_size() for count in (own, extra))
-            logger.info(
-                f"So that it divides among the processes, a batch is {own} labelled and {extra} unlabelled frames."
-            )
+        processes = distributed.world_size()
+        if own % processes or extra % processes:
+            own, extra = (count + -count % processes for count in (own, extra))
+            logger.info(f"To divide among the processes, a batch is {own} labelled and {extra} unlabelled frames.")
         self.sources = [(labelled, own), *([(unlabelled, extra)] if unlabelled and extra else [])]
         self.balance = balance
         self.seed = seed
-        self._orders: list[Order] = []
+        self.unlabelled_used: set[str] = set()
+        self._held: dict[tuple[int, int], dict[str, Tensor]] = {}
+        self._room: float | None = None
 
-    def fill(self, deadline: float) -> None:
-        """Fill the cache for every source."""
-        for frames, _ in self.sources:
+    def fill(self, deadline: float, *, unlabelled: bool = True) -> None:
+        """Cache the labelled frames and, if asked, as many unlabelled ones as `deadline` allows."""
+        for frames, _ in self.sources[: 1 + unlabelled]:
             frames.fill(deadline)
 
-    def __getitem__(self, step: int) -> dict[str, torch.Tensor]:
-        if not self._orders:
-            self._orders = [Order(self._weights(f.data), (self.seed, i)) for i, (f, _) in enumerate(self.sources)]
-        items, seeds = [], []
-        for source, ((frames, count), order) in enumerate(zip(self.sources, self._orders, strict=True)):
-            for position in distributed.partition(range(step * count, (step + 1) * count)):
-                items.append(frames[order[position]])
-                seeds.append(np.random.SeedSequence([self.seed, source, position, 1]).generate_state(1)[0])
-        if "covered" in items[0]:  # a teacher speaks of every class
-            items = [{"covered": np.ones_like(items[0]["covered"]), **item} for item in items]
-        arrays = {key: np.stack([item[key] for item in items if key in item]) for key in items[0]}
-        return {key: torch.from_numpy(array) for key, array in {**arrays, "seed": np.array(seeds, np.int64)}.items()}
+    def from_step(
+        self, step: int, device: torch.device, *, unlabelled: bool = True
+    ) -> Generator[dict[str, Any], None, None]:
+        """Yield the batches from `step` on, with or without their unlabelled frames."""
+        cuda = device.type == "cuda"
+        if self._room is None:
+            self._room = _SHARE_OF_A_GPU * torch.cuda.mem_get_info(device)[0] if cuda else _BYTES_ON_A_CPU
+        sources = [(frames, count) for frames, count in self.sources[: 1 + unlabelled] if frames.data]
+        orders = [Order(self._weights(frames.data), (self.seed, source)) for source, (frames, _) in enumerate(sources)]
 
-    def from_step(self, step: int, device: torch.device) -> Iterator[dict[str, Any]]:
-        """Yield the batches from `step` on. For a GPU, other processes read ahead."""
-        if device.type == "cpu":
-            return map(self.__getitem__, itertools.count(step))
-        steps = range(step, 2**62)
-        return iter(DataLoader(self, batch_size=None, sampler=steps, num_workers=_LOADER_PROCESSES, pin_memory=True))
+        def draw(step: int) -> list[_Pick]:
+            return [
+                _Pick(
+                    source, orders[source][at], np.random.SeedSequence([self.seed, source, at, 1]).generate_state(1)[0]
+                )
+                for source, (_, count) in enumerate(sources)
+                for at in distributed.partition(range(step * count, (step + 1) * count))
+            ]
+
+        def read(picks: list[_Pick]) -> list[tuple[_Pick, dict[str, Tensor]]]:
+            with torch.cuda.device(device) if cuda else nullcontext():  # or pinning would open the first card
+                return [(pick, self._held.get(pick[:2]) or self._read(pick, pin=cuda)) for pick in picks]
+
+        with closing(in_threads(read, map(draw, itertools.count(step)), READERS if cuda else 1)) as ahead:
+            for pairs in ahead:
+                batch = _collate([self._on_device(pick, item, device) for pick, item in pairs])
+                yield batch | {"seeds": [int(pick.seed) for pick, _ in pairs]}
+
+    def release(self) -> None:
+        """Free the frames that are held on the device."""
+        self._held, self._room = {}, None
+
+    def _read(self, pick: _Pick, *, pin: bool) -> dict[str, Tensor]:
+        arrays = self.sources[pick.source][0].read(pick.frame)
+        tensors = {key: torch.from_numpy(array.copy()) for key, array in arrays.items()}
+        return {key: tensor.pin_memory() for key, tensor in tensors.items()} if pin else tensors
+
+    def _on_device(self, pick: _Pick, item: dict[str, Tensor], device: torch.device) -> dict[str, Tensor]:
+        if pick[:2] in self._held:
+            return self._held[pick[:2]]
+        if (record := self.sources[pick.source][0].data[pick.frame]).mask is None:
+            self.unlabelled_used.add(record.name)
+        item = {key: tensor.to(device, non_blocking=True) for key, tensor in item.items()}
+        if self._room and (size := sum(tensor.nbytes for tensor in item.values())) < self._room:
+            self._held[pick[:2]], self._room = item, self._room - size
+        return item
 
     def _weights(self, records: Sequence[Record]) -> np.ndarray:
         frames = Counter(record.patient for record in records)
         return np.array([frames[record.patient] for record in records], float) ** -self.balance
+
+
+def _collate(items: list[dict[str, Tensor]]) -> dict[str, Tensor]:
+    items = [unpack_target(item) for item in items]
+    if "covered" in items[0]:  # a teacher speaks of every class
+        items = [{"covered": torch.ones_like(items[0]["covered"]), **item} for item in items]
+    return {key: torch.stack([item[key] for item in items if key in item]) for key in items[0]}

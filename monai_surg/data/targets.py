@@ -9,6 +9,8 @@ from dataclasses import dataclass
 from typing import Protocol
 
 import numpy as np
+import torch
+from torch import Tensor
 
 from monai_surg.errors import UserError
 from monai_surg.media.images import IGNORE
@@ -63,3 +65,30 @@ class Heatmap:
             heat = dilate(known & (labels > 0), side if self.kind == "dilated" else 1)
         level = np.rint(heat * np.float32(255)).astype(np.uint8)
         return np.stack([255 - level, level]) * known
+
+
+def pack_target(target: np.ndarray) -> dict[str, np.ndarray]:
+    """Store a (K, h, w) uint8 target exactly, in little more than one byte a pixel.
+
+    Returns:
+        "winner", (1, h, w): the class of each pixel that has one class alone, and `IGNORE` at the others.
+        "mixed", (K, 1, n): the values of those others, row by row. They are mostly the edges between classes.
+    """
+    pure = (target.max(0) == 255) & (target.sum(0, dtype=np.int32) == 255)
+    winner = np.where(pure, target.argmax(0), IGNORE).astype(np.uint8)
+    return {"winner": winner[None], "mixed": target[:, ~pure][:, None]}
+
+
+def unpack_target(item: dict[str, Tensor]) -> dict[str, Tensor]:
+    """Replace a packed target by "label", on its device.
+
+    It also needs "mixed_at", the flat positions of the mixed pixels. A GPU could not find them without a wait.
+    """
+    if "winner" not in item:
+        return item
+    item = dict(item)
+    winner, mixed, positions = item.pop("winner"), item.pop("mixed"), item.pop("mixed_at")
+    classes = torch.arange(len(mixed), dtype=torch.uint8, device=winner.device)
+    label = (winner == classes[:, None, None]).view(torch.uint8).mul_(255)
+    label.flatten(1).index_copy_(1, positions, mixed[:, 0])
+    return item | {"label": label}

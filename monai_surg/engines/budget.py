@@ -21,6 +21,8 @@ class Budget:
     Minutes cover the whole run: `reserve` seconds are kept back for the final scoring and saving.
 
     Args:
+        max_steps: the limit in optimiser steps.
+        max_minutes: the limit in minutes.
         default_steps: the steps when neither limit is given.
         started: when the clock started, as `time.time()` gives it. By default, now.
     """
@@ -65,8 +67,8 @@ class Budget:
             )
 
     def caching_deadline(self) -> float:
-        """When caching that starts now has to stop."""
-        return time.time() + self.part(_CACHING_SHARE)
+        """When caching that starts now has to stop: it may take a fifth of the time that is left."""
+        return time.time() + _CACHING_SHARE * (self.seconds - self.reserve - self.spent)
 
 
 class StageClock:
@@ -76,6 +78,7 @@ class StageClock:
     elsewhere shortens the schedule and does not cut its end off.
 
     Args:
+        budget: the run's.
         share: this stage's part of the budget.
         later: the part that later stages need.
     """

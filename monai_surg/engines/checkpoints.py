@@ -7,6 +7,7 @@ import time
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 from pathlib import Path
+from typing import Any
 
 import torch
 from ignite.engine import Events
@@ -21,14 +22,15 @@ from monai_surg.handlers.report import not_finite
 logger = logging.getLogger(__name__)
 
 _FORMAT_VERSION = 1
-_SAVE, _STOP = 1, 2
+_SAVE = 1  # below the number of either signal
 
 
 class Checkpoints:
     """Write the state of `stages` to `path` every `seconds`, or less often where that would exceed `most_of_the_time`.
 
     A write is atomic. Inside `catching_signals`, SIGTERM or Ctrl-C lets the step finish, saves, and then raises
-    `KeyboardInterrupt`. A second signal, or one between steps, raises it at once.
+    `KeyboardInterrupt`. A second Ctrl-C, or a signal between steps, raises it at once. Where the program has
+    installed its own handler, that is called in its place.
     """
 
     def __init__(
@@ -46,7 +48,8 @@ class Checkpoints:
         self.seconds = seconds
         self.most_of_the_time = most_of_the_time
         self._due = time.monotonic() + seconds
-        self._stepping = self._signalled = False
+        self._stepping, self._signal = False, 0
+        self._earlier: dict[int, Any] = {}
         for stage in stages:
             stage.add_event_handler(Events.ITERATION_STARTED, self._before_step)
             stage.add_event_handler(Events.ITERATION_COMPLETED, self._after_step)
@@ -75,37 +78,44 @@ class Checkpoints:
     @contextmanager
     def catching_signals(self) -> Iterator[None]:
         numbers = (signal.SIGINT, signal.SIGTERM) if threading.current_thread() is threading.main_thread() else ()
-        earlier = {number: signal.signal(number, self._on_signal) for number in numbers}
+        self._earlier = {number: signal.signal(number, self._on_signal) for number in numbers}
         try:
             yield
         except OSError as error:
-            if not self._signalled:
+            if not self._signal:
                 raise
             logger.warning(f"The last steps could not be saved. {explain(error)}")
             raise KeyboardInterrupt from error  # a study goes on after a failure, but must not after a signal
         finally:
-            for number, handler in earlier.items():
+            for number, handler in self._earlier.items():
                 signal.signal(number, handler)
 
     def stage_ended(self) -> None:
         self.save()
         self._stepping = False
-        if distributed.all_reduce_max(self._signalled):
-            raise KeyboardInterrupt
+        if number := distributed.all_reduce_max(self._signal):
+            self._hand_on(int(number))
 
-    def _on_signal(self, *_: object) -> None:
-        if not self._stepping or (
-            self._signalled and distributed.world_size() == 1
-        ):  # torchrun repeats a terminal's Ctrl-C
+    def _on_signal(self, number: int, _frame: object) -> None:
+        repeated = self._signal and distributed.world_size() == 1  # torchrun repeats a terminal's Ctrl-C
+        if self._stepping and not (repeated and number == signal.SIGINT):
+            self._signal = number
+        else:
+            self._hand_on(number)
+
+    def _hand_on(self, number: int) -> None:
+        """Stop, unless the program has a handler of its own that returns, as submitit's does for SIGTERM."""
+        if not callable(handler := self._earlier.get(number)):
             raise KeyboardInterrupt
-        self._signalled = True
+        handler(number, None)
+        self._signal = 0
 
     def _before_step(self) -> None:
         self._stepping = True
 
     def _after_step(self, stage: StepTrainer) -> None:
-        wanted = distributed.all_reduce_max(_STOP if self._signalled else _SAVE if time.monotonic() >= self._due else 0)
+        wanted = int(distributed.all_reduce_max(self._signal or _SAVE * (time.monotonic() >= self._due)))
         if wanted and stage.state.progress < 1:  # an ended stage is saved once its handlers have finished
             self.save()
-            if wanted == _STOP:
-                raise KeyboardInterrupt
+            if wanted != _SAVE:
+                self._hand_on(wanted)

@@ -1,20 +1,25 @@
 """A run's output folder: claimed by one process, never overwritten, and resumed only with what it started with."""
 
 from collections.abc import Iterator, Mapping
-from contextlib import contextmanager
+from contextlib import ExitStack, contextmanager
 from pathlib import Path
 from typing import Any
 
-from filelock import FileLock, Timeout
-
 from monai_surg import distributed
 from monai_surg.errors import UserError
-from monai_surg.files import read_json, require_vacant, write_json
+from monai_surg.files import exclusive, read_json, require_vacant, write_json
 from monai_surg.inference.runs.run import is_finished
+
+_FORMAT_VERSION = 2
 
 
 class OutputFolder:
-    """`path` becomes the bundle. All that names the user's files stays in `private`."""
+    """The folder that becomes the run's bundle. All that names the user's files stays in `private`.
+
+    Args:
+        path: a new or empty folder.
+        resume: also accept one that holds the interrupted run.
+    """
 
     def __init__(self, path: str | Path, *, resume: bool = False) -> None:
         self.path = Path(path)
@@ -42,33 +47,32 @@ class OutputFolder:
             terms: the data and the settings. A resumed run must have the same.
             choices: what was decided by measurement, and has to stay as it was.
         """
-        lock = FileLock(self.private / "lock", blocking=False)
-        try:
+        with ExitStack() as held:
             if distributed.is_rank_zero():
                 self.check()
                 self.private.mkdir(mode=0o700, parents=True, exist_ok=True)
-                lock.acquire()
+                busy = f"Another process is training into {self.path}. Stop it, or wait for it."
+                held.enter_context(exclusive(self.private / "lock", busy))
                 for leftover in self.path.glob("*/.*.partial*"):
                     leftover.unlink()
                 if not self._terms.exists():
-                    write_json(self._terms, {"format_version": 1, "terms": terms, "choices": choices})
+                    write_json(self._terms, {"format_version": _FORMAT_VERSION, "terms": terms, "choices": choices})
             distributed.all_gather(None)
             began = read_json(self._terms)
-            self._refuse_changes(began["terms"], terms)
+            self._refuse_changes(began["terms"], terms, began["format_version"])
             yield began["choices"]
-        except Timeout as error:
-            raise UserError(f"Another process is training into {self.path}. Stop it, or wait for it.") from error
-        finally:
-            lock.release()
 
-    def _refuse_changes(self, before: Mapping[str, Any], now: Mapping[str, Any]) -> None:
+    def _refuse_changes(self, before: Mapping[str, Any], now: Mapping[str, Any], version: int) -> None:
+        if version > _FORMAT_VERSION:
+            raise UserError(f"{self.path} was written by a newer monai-surg. Upgrade to resume it.")
+        keys = {*before, *now}
+        if version == 1:  # it recorded other wiring, and fewer of the recipe's choices
+            keys = {key for key in before.keys() & now.keys() if ".handlers." not in key}
         changes = [
-            f"{key} was {before.get(key)} and is now {now.get(key)}"
-            for key in sorted({*before, *now})
-            if before.get(key) != now.get(key)
+            f"{k} was {before.get(k)} and is now {now.get(k)}" for k in sorted(keys) if before.get(k) != now.get(k)
         ]
         if changes:
             raise UserError(
-                f"{self.path} cannot be resumed, because {'; '.join(changes)}. "
-                "Restore the data and the settings, or train into another folder."
+                f"{self.path} cannot be resumed, because {'; '.join(changes)}. Restore the data and the settings, or "
+                f"start from its weights in a new folder with --init {self.path}."
             )

@@ -8,7 +8,7 @@ from monai_surg.data.selection import Selection
 from monai_surg.inference.evaluation.scores import Scores
 
 
-def data_facts(data: Selection) -> dict[str, Any]:
+def data_parameters(data: Selection) -> dict[str, Any]:
     """The parameters that describe a run's data."""
     return {
         "data.classes": ",".join(data.classes),
@@ -19,13 +19,20 @@ def data_facts(data: Selection) -> dict[str, Any]:
     }
 
 
-def result_facts(
-    data: Selection, scores: Scores, *, inherited: Sequence[str], steps: int, selected_on_validation: bool
+def training_record(
+    data: Selection,
+    scores: Scores,
+    *,
+    inherited: Sequence[str],
+    steps: int,
+    unlabelled_used: int,
+    selected_on_validation: bool,
 ) -> dict[str, Any]:
     """The patients, the scores and the model card's summary of them.
 
     Args:
         inherited: the pseudonyms of patients that the model knows through an earlier run.
+        unlabelled_used: how many of the unlabelled frames were in a batch.
     """
     roles = {"train": (*data.labelled, *data.unlabelled), "val": data.validation, "test": data.test}
     patients = {role: sorted(pseudonyms(r.patient for r in records).values()) for role, records in roles.items()}
@@ -34,13 +41,15 @@ def result_facts(
     count = len(patients["val"])
     cohort = f"as the mean over {count} validation patients" if count > 1 else "on one validation patient"
     caveat = ", who also chose the checkpoint, which flatters it" if selected_on_validation else ""
+    pool = f" and {unlabelled_used} of {len(data.unlabelled)} unlabelled ones" if data.unlabelled else ""
     return {
         "steps": steps,
+        "unlabelled_frames_used": unlabelled_used,
         "fingerprint": data.fingerprint,
         "patients": patients,
         "selected_on_validation": selected_on_validation,
         "summary": {
-            "trained": f"{steps} steps on {len(data.labelled)} labelled frames",
+            "trained": f"{steps} steps on {len(data.labelled)} labelled frames{pool}",
             "Dice": f"{dice}, {cohort}{caveat}",
         },
         "scores": scores.flat(),

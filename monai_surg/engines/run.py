@@ -3,7 +3,7 @@
 import logging
 import math
 from collections.abc import Mapping, Sequence
-from contextlib import nullcontext
+from contextlib import ExitStack, nullcontext
 from pathlib import Path
 from typing import Any
 
@@ -13,20 +13,22 @@ from monai_surg import distributed
 from monai_surg.data.datalist import save_datalist
 from monai_surg.data.dataset import CachedFrames
 from monai_surg.data.hashing import sampled_digest
+from monai_surg.data.patients import pseudonyms
 from monai_surg.data.selection import Selection
 from monai_surg.engines.budget import Budget, StageClock
 from monai_surg.engines.checkpoints import Checkpoints
-from monai_surg.engines.machine import faster_precision, tune
+from monai_surg.engines.machine import faster_precision, tuned_for_training
 from monai_surg.engines.output import OutputFolder
-from monai_surg.engines.record import data_facts, mean_dice, result_facts
+from monai_surg.engines.record import data_parameters, mean_dice, training_record
 from monai_surg.engines.start import inherited_patients
 from monai_surg.engines.trainer import StepTrainer
 from monai_surg.engines.validator import Validator
 from monai_surg.engines.workflow.config import RunningConfig
 from monai_surg.handlers.tracking import Tracker
 from monai_surg.inference.evaluation.scores import Scores
-from monai_surg.inference.runs.run import open_run
+from monai_surg.inference.runs.unfinished import open_for_init
 from monai_surg.inference.runs.writer import save_run
+from monai_surg.networks.device import describe_device
 
 logger = logging.getLogger(__name__)
 
@@ -53,65 +55,87 @@ def run_training(
     """Run `stages` in turn, dividing the budget by their shares, and write the last one's network as a bundle.
 
     Args:
-        dataset: the labelled frames, whose cache is trimmed once it is filled.
+        config: the bundle's, for the run's record.
+        data: the run's frames.
+        dataset: the labelled frames, whose cache is kept within its limit.
+        stages: the trainers.
+        validator: scores the result.
+        budget: the run's steps or minutes.
+        output: the run's folder.
+        tracker: logs to MLflow.
         learns_from: the earlier runs that this one starts from or is taught by.
         ship: which of the last stage's networks is the model: "student" or "teacher".
         score_all: whether its other network is scored at the end too.
+        precision: float32, bfloat16, float16, or auto for the faster.
         window: the (H, W) that a step learns from, if that is not the frames' whole size.
         selected_on_validation: whether a handler picks the checkpoint on the validation patients.
     """
     last = stages[-1]
+    device = last.state.device
     scored = {ship: last.networks[ship]} | (last.networks if score_all else {})
+    pseudonyms(record.patient for record in data.labelled)  # a state folder that cannot be used is refused now
     inherited = inherited_patients(learns_from, data)
-    tune(last.state.device)
-    if precision == "auto":
-        frames = sum(count for _, count in last.batches.sources) // distributed.world_size()
-        precision = faster_precision(last.network, tuple(window or dataset.size), frames)
-    settings = config.settings() | data_facts(data) | {"size": list(dataset.size)}
-    settings["earlier_weights"] = [sampled_digest(open_run(folder).weights) for folder in learns_from if folder]
+    settings = config.settings() | data_parameters(data) | {"size": list(dataset.size)}
+    settings["earlier_weights"] = [sampled_digest(open_for_init(folder).weights) for folder in learns_from if folder]
     checkpoints = Checkpoints(output.private / "state.pt", stages, budget)
 
-    if not output.finished:
-        _fill_cache(stages, dataset, budget)
-        if math.isfinite(budget.seconds):
-            validator.reserve(budget, scored)
-            if not checkpoints.path.exists():
-                budget.require_time_to_train()
-    with output.claim(settings, {"precision": precision}) as choices, checkpoints.catching_signals():
+    with ExitStack() as stack:
+        stack.enter_context(tuned_for_training(device))
+        if precision == "auto":
+            frames = sum(count for _, count in last.batches.sources) // distributed.world_size()
+            precision = faster_precision(last.network, tuple(window or dataset.size), frames)
+        if not output.finished:
+            _prepare(stages, validator, scored, budget, resuming=checkpoints.path.exists())
+        precision = stack.enter_context(output.claim(settings, {"precision": precision}))["precision"]
+        stack.enter_context(checkpoints.catching_signals())
         if output.finished:
             logger.info(f"{output.path} has already finished.")
             if distributed.is_rank_zero():  # a kill may have come between the model and these
                 checkpoints.path.unlink(missing_ok=True)
-                with tracker.open(output.private, "", {}, budget):
-                    pass
+                stack.enter_context(tracker.open(output.private, "", {}, budget))
             return
         checkpoints.restore()
-        settings |= {"precision_used": choices["precision"], "device_used": last.state.device.type}
-        name = f"{config.bundle} {settings['method']}"
-        with tracker.open(output.private, name, settings, budget) if distributed.is_rank_zero() else nullcontext():
-            if distributed.is_rank_zero():
-                save_datalist(data.catalogue(), output.private / "datalist.json")
-            _train(stages, budget, getattr(torch, choices["precision"]), tracker, checkpoints)
-            scores = validator.score(scored, validator.records)
-            steps = sum(stage.state.iteration for stage in stages)
-            if distributed.is_rank_zero():
-                _log(tracker, scores, ship, steps, budget)
-                facts = result_facts(
-                    data, scores[ship], inherited=inherited, steps=steps, selected_on_validation=selected_on_validation
-                )
-                facts |= {"bundle": config.bundle, "settings": settings, "mlflow_run_id": tracker.run_id(budget)}
-                scores[ship].save(output.private / "scores")
-                save_run(output.path, scored[ship], config.component("network_def"), validator.spec, facts)
-                _say_result(output.path, facts, scores[ship])
-                checkpoints.path.unlink()
+        settings |= {"precision_used": precision, "device_used": device.type}
+        logger.info(f"Training on {describe_device(device)}, in {precision}.")
+        if distributed.is_rank_zero():
+            stack.enter_context(tracker.open(output.private, f"{config.bundle} {settings['method']}", settings, budget))
+            save_datalist(data.catalogue(), output.private / "datalist.json")
+            dataset.cache.trim()
+        _train(stages, budget, getattr(torch, precision), tracker, checkpoints)
+        scores = validator.score(scored, validator.records)
+        steps = sum(stage.state.iteration for stage in stages)
+        used = set().union(*distributed.all_gather(set().union(*(s.batches.unlabelled_used for s in stages))))
+        if distributed.is_rank_zero():
+            dataset.cache.trim()
+            _log(tracker, scores, ship, steps, budget)
+            record = training_record(
+                data,
+                scores[ship],
+                inherited=inherited,
+                steps=steps,
+                unlabelled_used=len(used),
+                selected_on_validation=selected_on_validation,
+            )
+            record |= {"bundle": config.bundle, "settings": settings, "mlflow_run_id": tracker.run_id(budget)}
+            scores[ship].save(output.private / "scores")
+            save_run(output.path, scored[ship], config.component("network_def"), validator.spec, record)
+            _report(output.path, record, scores[ship])
+            if data.unlabelled and not used and len(last.batches.sources) > 1:
+                logger.info("The budget ended before unlabelled frames were due. Raise it, or lower passes.")
+            checkpoints.path.unlink()
 
 
-def _fill_cache(stages: Sequence[StepTrainer], dataset: CachedFrames, budget: Budget) -> None:
+def _prepare(
+    stages: Sequence[StepTrainer], validator: Validator, scored: Mapping[str, Any], budget: Budget, *, resuming: bool
+) -> None:
+    """Cache what each stage starts with, and keep time for the final scoring."""
     deadline = budget.caching_deadline()
     for stage in stages:
-        stage.batches.fill(deadline)
-    if distributed.is_rank_zero():
-        dataset.cache.trim()
+        stage.fill_cache(deadline)
+    if math.isfinite(budget.seconds):
+        validator.reserve(budget, scored)
+        if not resuming:
+            budget.require_time_to_train()
 
 
 def _train(
@@ -133,8 +157,8 @@ def _log(tracker: Tracker, scores: Mapping[str, Scores], ship: str, steps: int, 
     tracker.tag(scores[ship].tags())
 
 
-def _say_result(folder: Path, facts: Mapping[str, Any], scores: Scores) -> None:
-    logger.info(f"Wrote {folder} after {facts['steps']} steps. Dice: {facts['summary']['Dice']}.")
+def _report(folder: Path, record: Mapping[str, Any], scores: Scores) -> None:
+    logger.info(f"Wrote {folder} after {record['summary']['trained']}. Dice: {record['summary']['Dice']}.")
     if collapsed := [name for name, dice in mean_dice(scores).items() if dice < _COLLAPSED]:
         logger.warning(
             f"The model all but never finds {', '.join(collapsed)}. Train for longer, or outline more frames of it."

@@ -10,7 +10,7 @@ from monai_surg.data.catalogue import class_key
 from monai_surg.data.selection import Selection
 from monai_surg.errors import UserError
 from monai_surg.inference.evaluation.cohort import roles_in
-from monai_surg.inference.runs.run import open_run
+from monai_surg.inference.runs.unfinished import open_for_init
 
 
 def prepare_network(
@@ -24,6 +24,8 @@ def prepare_network(
     """Load starting weights, and move the network to `device` with its channels last.
 
     Args:
+        network: a module whose last convolution gives the logits.
+        device: where it trains.
         weights: for `network.encoder`: a hub name, a file, or "none" for random weights.
         init: an earlier run of the same network, which takes the place of `weights`.
         classes: the network's. Those that `init` knew keep their output weights, and the others start fresh.
@@ -40,7 +42,7 @@ def prepare_network(
 def inherited_patients(folders: Sequence[Path | None], data: Selection) -> list[str]:
     """The pseudonyms of the patients that earlier runs trained on. None may score a run that learns from those."""
     inherited = []
-    for run in map(open_run, filter(None, folders)):
+    for run in map(open_for_init, filter(None, folders)):
         roles = roles_in(run, (*data.validation, *data.test))
         if seen := sorted(patient for patient, role in roles.items() if role == "train"):
             raise UserError(
@@ -52,8 +54,8 @@ def inherited_patients(folders: Sequence[Path | None], data: Selection) -> list[
 
 
 def _continue_from(network: nn.Module, folder: Path, classes: Sequence[str]) -> None:
-    run = open_run(folder)
-    earlier, state = run.network().state_dict(), network.state_dict()
+    run = open_for_init(folder)
+    earlier, state = run.state_dict(), network.state_dict()
     output = [name for name, layer in network.named_modules() if isinstance(layer, nn.Conv2d)][-1]
     rows = {class_key(name): row for row, name in enumerate(run.spec.classes, 1)}
     kept = {0: 0} | {row: rows[class_key(name)] for row, name in enumerate(classes, 1) if class_key(name) in rows}

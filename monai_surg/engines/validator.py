@@ -30,7 +30,14 @@ _SAVING_SECONDS = 10  # writing the bundle, the last delivery to MLflow, and Pyt
 
 
 class Validator(Evaluator):
-    """Score named networks at the frames' own size. One iteration scores one network."""
+    """Score named networks at the frames' own size. One iteration scores one network.
+
+    Args:
+        device: where the networks are.
+        dataset: the validation frames.
+        spec: how frames enter the networks and how outputs become masks.
+        val_handlers: Ignite handlers.
+    """
 
     state: Any
 

@@ -1,8 +1,8 @@
 from .best import KeepLowestLoss as KeepLowestLoss
 from .ema import EmaTeacher as EmaTeacher
 from .ema import frozen_copy as frozen_copy
-from .learning_rate import PolySchedule as PolySchedule
 from .previews import Previews as Previews
 from .pseudo_labeller import PseudoLabeller as PseudoLabeller
 from .report import Reporter as Reporter
+from .schedule import PolySchedule as PolySchedule
 from .tracking import Tracker as Tracker

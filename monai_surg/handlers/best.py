@@ -11,8 +11,8 @@ from ignite.engine import Engine, Events
 from torch import nn
 
 from monai_surg import distributed
-from monai_surg.data.dataset import CachedFrames
 from monai_surg.handlers.schedule import crossed, progress_of
+from monai_surg.losses import merge_uncovered
 
 
 class KeepLowestLoss:
@@ -21,6 +21,10 @@ class KeepLowestLoss:
     The latest value is published as the metric "val_loss". A loss that is not finite is never the lowest.
 
     Args:
+        network: the one to measure, and to give the best weights in the end.
+        dataset: items of "image" and "label", (C, H, W). Those that are uint8 are divided by 255.
+        loss: takes logits and a label.
+        interval: the share of the budget between two measurements.
         fewest_steps: between two measurements, such as an epoch's. The last step is always measured.
         seconds: the most that one measurement may take. The first finds how many frames fit, and all use those.
     """
@@ -28,7 +32,7 @@ class KeepLowestLoss:
     def __init__(
         self,
         network: nn.Module,
-        dataset: CachedFrames,
+        dataset: Any,
         loss: nn.Module,
         *,
         interval: float = 0.02,
@@ -61,19 +65,24 @@ class KeepLowestLoss:
     def measure(self) -> float:
         """The mean loss of a frame."""
         device = next(self.network.parameters()).device
+        training = self.network.training
         self.network.eval()
         started, frames, losses = time.monotonic(), self._state["frames"], []
         order = np.random.default_rng(0).permutation(len(self.dataset))[:frames]
         for index in order[distributed.rank() :: distributed.world_size()]:
-            item = self.dataset[index]
-            image, label = (torch.from_numpy(np.array(item[key]))[None].to(device) / 255 for key in ("image", "label"))
-            losses.append(float(self.loss(self.network(image), label)))
+            item = self.dataset[int(index)]
+            maps = {
+                k: torch.as_tensor(item[k], device=device)[None] for k in ("image", "label", "covered") if k in item
+            }
+            image, label = (maps[k] / 255 if maps[k].dtype == torch.uint8 else maps[k] for k in ("image", "label"))
+            logits = self.network(image)
+            losses.append(
+                float(self.loss(merge_uncovered(logits, maps["covered"]) if "covered" in maps else logits, label))
+            )
             if frames is None and time.monotonic() - started > self.seconds:
                 break
-        self.network.train()
-        rounds = zip_longest(
-            *distributed.all_gather(losses)
-        )  # in `order` again, up to the first frame that time left out
+        self.network.train(training)
+        rounds = zip_longest(*distributed.all_gather(losses))  # in `order`, up to the first frame that is missing
         measured = list(takewhile(lambda loss: loss is not None, chain.from_iterable(rounds)))
         self._state["frames"] = len(measured)
         return sum(measured) / len(measured)

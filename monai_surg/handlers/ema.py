@@ -19,6 +19,19 @@ class EmaTeacher:
 
     The memory 1 / (1 - a) is given as a share of the run, so that a short run forgets its initial weights too. Over
     10,000 steps the defaults are those of Fu et al.: a = 0.99 for 1,000 steps, and 0.999 after.
+
+    Args:
+        student: the network that is trained.
+        teacher: a `frozen_copy` of it.
+        ramp: the share of the run that has the `early` memory.
+        early: the memory during the ramp, as a share of the run.
+        late: the memory after it.
+
+    Example:
+        >>> student = nn.Linear(1, 1)
+        >>> ema = EmaTeacher(student, frozen_copy(student))
+        >>> round(ema.decay(500, progress=0.05), 6), round(ema.decay(5000, progress=0.5), 6)
+        (0.99, 0.999)
     """
 
     def __init__(

@@ -6,7 +6,7 @@ from typing import Any, Protocol
 from ignite.engine import Engine, Events
 from torch import nn
 
-from monai_surg.handlers.schedule import crossed
+from monai_surg.handlers.schedule import crossed, progress_of
 
 
 class Previewer(Protocol):
@@ -19,6 +19,9 @@ class Previews:
     They draw the learning curves, and select nothing.
 
     Args:
+        validator: a `Validator`, which holds the validation frames.
+        interval: the share of the budget between two previews.
+        frames: how many frames to score.
         at_end: score after the last step too, for a stage whose network is not the one that the run scores in full.
     """
 
@@ -34,10 +37,11 @@ class Previews:
         engine.add_event_handler(Events.ITERATION_COMPLETED, self)
 
     def _note_progress(self, trainer: Any) -> None:
-        self._progress = trainer.state.progress
+        self._progress = progress_of(trainer, before_step=True)
 
     def __call__(self, trainer: Any) -> None:
-        progress = trainer.state.progress
+        progress = progress_of(trainer)
         if self.at_end if progress >= 1 else crossed(self._progress, progress, self.interval):
-            scores = self.validator.preview(trainer.networks, self.frames)
+            networks = getattr(trainer, "networks", None) or {"student": trainer.network}
+            scores = self.validator.preview(networks, self.frames)
             trainer.state.metrics.update({f"preview/{key}": value for key, value in scores.items()})

@@ -32,8 +32,12 @@ class PseudoLabeller:
     Labels that this very teacher has written before are kept. Under `torchrun` the processes divide the frames.
 
     Args:
+        teacher: a trained network.
         spec: the teacher's. It sees the frames at its own size, which need not be the student's.
+        dataset: the frames, which then serve these labels.
         seconds: the most time to spend. The frames that get labels are spread evenly over the pool.
+        batch_size: the frames that the teacher takes at once.
+        tracker: logs this as a stage of its own.
     """
 
     def __init__(
@@ -62,6 +66,7 @@ class PseudoLabeller:
         for tensor in self.teacher.state_dict().values():
             weights.update(tensor.cpu().numpy().tobytes())
         self.dataset.teacher = digest(weights.hexdigest(), self.predictor.spec)
+        self.dataset.fill()
         pool = self.dataset.frames.data
         runs = spread_runs(pool)[distributed.rank() :: distributed.world_size()]
         names: list[str] = []
@@ -85,6 +90,6 @@ class PseudoLabeller:
         inputs.decode_missing(records)
         for start in range(0, len(records), self.predictor.batch_size):
             indices = range(start, min(start + self.predictor.batch_size, len(records)))
-            scores = self.predictor.runtime(np.stack([inputs[index]["image"] for index in indices]))
+            scores = self.predictor.runtime(np.stack([inputs.read(index)["image"] for index in indices]))
             for index, probabilities in zip(indices, scores, strict=True):
                 self.dataset.save(records[index], probabilities)

@@ -1,6 +1,7 @@
 """Showing a trainer's progress, and logging its losses."""
 
 import time
+from typing import Any
 
 import torch
 from ignite.engine import Engine, Events
@@ -16,6 +17,10 @@ class Reporter:
 
     Values stay on the device in between, so the device is not made to wait at each step. A loss that is not
     finite stops the run.
+
+    Args:
+        tracker: where to log. Without one, progress is only shown.
+        seconds: between two reports.
     """
 
     def __init__(self, tracker: Tracker | None = None, *, seconds: float = 2) -> None:
@@ -38,14 +43,15 @@ class Reporter:
 
     def __call__(self, engine: Engine, progress: Progress) -> None:
         state = engine.state
-        assert isinstance(state.output, dict)
-        self._outputs.append({key: v for key, v in state.output.items() if torch.is_tensor(v) and v.ndim == 0})
+        output: Any = state.output[0] if isinstance(state.output, list) else state.output  # MONAI decollates it
+        scalars = {str(k): v for k, v in output.items() if isinstance(v, float | torch.Tensor)}
+        self._outputs.append({k: tensor for k, v in scalars.items() if (tensor := torch.as_tensor(v)).ndim == 0})
         done = progress_of(engine)
-        metrics = {key: value for key, value in state.metrics.items() if self._metrics.get(key) != value}
+        metrics = {k: v for k, v in state.metrics.items() if isinstance(v, float | int) and self._metrics.get(k) != v}
         if done < 1 and not metrics and time.monotonic() - self._reported < self.seconds:
             return
         means = {
-            key: torch.stack([output[key] for output in self._outputs if key in output]).mean()
+            key: torch.stack([output[key] for output in self._outputs if key in output]).float().mean()
             for key in self._outputs[-1]
         }
         if not means["loss"].isfinite():

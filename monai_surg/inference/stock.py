@@ -1,6 +1,5 @@
 """The parts with which a run's `inference.json` predicts under stock `monai.bundle`, through the one predictor."""
 
-import inspect
 from collections.abc import Sequence
 from pathlib import Path
 from typing import Any
@@ -8,12 +7,12 @@ from typing import Any
 import numpy as np
 import torch
 from ignite.engine import Engine, Events
-from monai.bundle import ConfigWorkflow
 from monai.engines import Evaluator
 from monai.inferers import Inferer
 from torch import nn
 from torch.utils.data import Dataset
 
+from monai_surg.call_stack import running_workflow
 from monai_surg.errors import UserError
 from monai_surg.files import require_vacant
 from monai_surg.inference.overlay import save_classes, save_image
@@ -22,16 +21,6 @@ from monai_surg.inference.predictor import Predictor
 from monai_surg.inference.runs.run import open_run
 from monai_surg.inference.runtimes import TorchRuntime
 from monai_surg.media.images import IMAGE_SUFFIXES, list_files, read_image
-
-
-def running_workflow() -> ConfigWorkflow:
-    """The workflow that is building the caller. MONAI tells a config neither where it is nor what was overridden."""
-    frame = inspect.currentframe()
-    while frame and not isinstance(frame.f_locals.get("self"), ConfigWorkflow):
-        frame = frame.f_back
-    if frame is None:
-        raise UserError("Run this config with `python -m monai.bundle run`, or in a ConfigWorkflow.")
-    return frame.f_locals["self"]
 
 
 def bundle_root() -> str:

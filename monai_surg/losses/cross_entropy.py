@@ -13,6 +13,11 @@ class SoftCrossEntropyLoss(nn.Module):
 
     Args:
         weights: one for each class, background first. The average over pixels is then a weighted one.
+
+    Example:
+        >>> target = torch.tensor([[[[1.0, 0.0]], [[0.0, 0.0]]]])  # a pixel of background, and one that is ignored
+        >>> round(SoftCrossEntropyLoss()(torch.zeros(1, 2, 1, 2), target).item(), 4)  # log 2
+        0.6931
     """
 
     def __init__(self, *, weights: Sequence[float] | None = None) -> None:

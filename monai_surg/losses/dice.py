@@ -10,8 +10,16 @@ class SoftDiceLoss(nn.Module):
 
     Args:
         softmax: whether the input is logits.
+        include_background: whether the first channel counts as a class.
         soft_label: use sum(min(p, t)) as the overlap. That is the same for hard targets, and least at a soft one.
         batch: sum over the batch before dividing, which steadies classes that are small or often absent.
+        smooth: s.
+
+    Example:
+        >>> import torch
+        >>> target = torch.tensor([[[[1.0, 0.0]], [[0.0, 1.0]]]])
+        >>> round(SoftDiceLoss()(torch.zeros(1, 2, 1, 2), target).item(), 4)
+        0.5
     """
 
     def __init__(

@@ -89,15 +89,22 @@ class _PatchDecoder(nn.Module):
 
 
 class EncoderDecoder(nn.Module):
-    """It takes (N, 3, H, W) RGB in 0..1 and returns (N, `out_channels`, H, W) logits. Building it fetches nothing.
+    """A timm encoder under a light decoder. Building it fetches nothing.
+
+    It takes (N, 3, H, W) RGB in 0..1 and returns (N, `out_channels`, H, W) logits.
 
     Args:
         encoder: a timm architecture, with or without a tag after a dot.
+        out_channels: the classes, with the background.
         size: the input's (H, W), for which a transformer's position embedding is laid out.
         width: the decoder's channels.
         depth: how many of a transformer's blocks to keep, from the first. By default, all.
         second_view: another (H, W). In evaluation mode, a frame of `size` is also seen mirrored at this size, and
             the logits are averaged. Two sizes make different mistakes, where mirroring alone changes little.
+
+    Example:
+        >>> EncoderDecoder(encoder="resnet18", out_channels=3, size=(64, 96))(torch.rand(2, 3, 64, 96)).shape
+        torch.Size([2, 3, 64, 96])
     """
 
     encoder: Any

@@ -21,7 +21,12 @@ class PyramidUNet(nn.Module):
     It standardises each image itself, so it takes (N, 3, H, W) in any range, and returns (N, `out_channels`, H, W).
 
     Args:
+        out_channels: the classes, with the background.
         widths: the channels of each level, from the top. Five levels give the paper's four poolings.
+
+    Example:
+        >>> PyramidUNet(out_channels=3, widths=(4, 8, 16))(torch.rand(2, 3, 32, 48)).shape
+        torch.Size([2, 3, 32, 48])
     """
 
     def __init__(self, *, out_channels: int = 2, widths: Sequence[int] = (32, 64, 128, 256, 512)) -> None:

@@ -1,10 +1,10 @@
 from .affine import RandAffineNoised as RandAffineNoised
+from .affine import RandWindowd as RandWindowd
 from .batch import BatchTransform as BatchTransform
 from .batch import Draws as Draws
 from .cutmix import RandCutMixd as RandCutMixd
 from .intensity import RandBlurNoised as RandBlurNoised
 from .intensity import RandBrightnessContrastd as RandBrightnessContrastd
+from .intensity import RandSurgicalLightd as RandSurgicalLightd
 from .relax_label import RelaxLabel as RelaxLabel
 from .relax_label import RelaxLabeld as RelaxLabeld
-from .surgical import RandSurgicalLightd as RandSurgicalLightd
-from .window import RandWindowd as RandWindowd

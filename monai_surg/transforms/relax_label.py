@@ -21,10 +21,12 @@ class RelaxLabel(Transform):
 
     Args:
         structures: the label values to relax, each on its own.
+        t: the side of the dilation, in pixels.
+        d: the distance over which the heatmap rises, in pixels.
 
     Example:
         >>> label = np.zeros((1, 31, 31)); label[0, 15, 15] = 4
-        >>> RelaxLabel([3, 4])(label)[0, 15, [15, 22, 23]].round(4).tolist()  # centre, rim, outside
+        >>> RelaxLabel([3, 4])(label)[0, 15, [15, 22, 23]].astype(float).round(4).tolist()  # centre, rim, outside
         [1.0, 0.1728, 0.0]
     """
 
@@ -47,7 +49,19 @@ class RelaxLabel(Transform):
 
 
 class RelaxLabeld(MapTransform):
-    """The dictionary form of `RelaxLabel`."""
+    """The dictionary form of `RelaxLabel`.
+
+    Args:
+        keys: the label maps.
+        structures: the label values to relax, each on its own.
+        t: the side of the dilation, in pixels.
+        d: the distance over which the heatmap rises, in pixels.
+        allow_missing_keys: pass over those of `keys` that are absent.
+
+    Example:
+        >>> float(RelaxLabeld("seg", structures=1)({"seg": np.ones((1, 4, 6))})["seg"].min())
+        1.0
+    """
 
     def __init__(
         self,

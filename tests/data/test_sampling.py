@@ -1,4 +1,6 @@
 from collections import Counter
+from contextlib import closing
+from itertools import islice
 
 import numpy as np
 import torch
@@ -7,6 +9,7 @@ from hypothesis import strategies as st
 
 from monai_surg.data import CachedFrames, FrameCache, OneHot, StepBatches, select_data
 from monai_surg.data.sampling import Order
+from monai_surg.data.targets import pack_target, unpack_target
 
 
 @given(st.integers(1, 50), st.integers(0, 99), st.integers(0, 5))
@@ -27,8 +30,37 @@ def test_a_batch_depends_on_the_seed_and_the_step_alone(dataset):
         labelled = CachedFrames(data.labelled, target=OneHot(data.classes), **options)
         return StepBatches(labelled, CachedFrames(data.unlabelled, **options), batch_size=6, seed=seed)
 
-    stream = batches(0).from_step(0, torch.device("cpu"))
+    cpu = torch.device("cpu")
+    stream = batches(0).from_step(0, cpu)
     eighth = [next(stream) for _ in range(8)][-1]
-    torch.testing.assert_close(batches(0)[7], eighth)
-    assert not torch.equal(batches(1)[7]["image"], eighth["image"])
-    assert (len(eighth["image"]), len(eighth["label"]), len(set(eighth["seed"].tolist()))) == (6, 3, 6)
+    torch.testing.assert_close(next(batches(0).from_step(7, cpu)), eighth)
+    assert not torch.equal(next(batches(1).from_step(7, cpu))["image"], eighth["image"])
+    assert (len(eighth["image"]), len(eighth["label"]), len(set(eighth["seeds"]))) == (6, 3, 6)
+
+
+@given(st.integers(0, 10**6), st.integers(2, 6))
+def test_a_packed_target_comes_back_exactly(seed, classes):
+    rng = np.random.default_rng(seed)
+    target = OneHot(range(classes - 1))(rng.choice([*range(classes), 255], (5, 9)).astype(np.uint8))
+    target[:, rng.random((5, 9)) < 0.3] = rng.integers(0, 256, (classes, 1))
+    packed = pack_target(target)
+    packed["mixed_at"] = np.flatnonzero(packed["winner"] == 255)
+    unpacked = unpack_target({key: torch.from_numpy(value) for key, value in packed.items()})
+    np.testing.assert_array_equal(unpacked["label"], target)
+
+
+def test_frames_stay_on_the_device_while_there_is_room_and_the_batches_are_the_same(dataset, monkeypatch):
+    data = select_data(dataset)
+    labelled = CachedFrames(data.labelled, target=OneHot(data.classes), size=(16, 32), cache=FrameCache())
+    reads, read = [], labelled.read
+    monkeypatch.setattr(labelled, "read", lambda index: reads.append(index) or read(index))
+
+    def twenty_epochs(room):
+        reads.clear()
+        monkeypatch.setattr("monai_surg.data.sampling._BYTES_ON_A_CPU", room)
+        with closing(StepBatches(labelled, batch_size=16).from_step(0, torch.device("cpu"))) as stream:
+            return list(islice(stream, 20)), len(reads)
+
+    (held, few), (streamed, many) = twenty_epochs(1e9), twenty_epochs(0)
+    torch.testing.assert_close(held, streamed)
+    assert few <= 4 * 16 < 20 * 16 <= many

@@ -1,4 +1,5 @@
 import errno
+import signal
 
 import pytest
 import torch
@@ -6,7 +7,7 @@ import torch
 from monai_surg.engines import train
 from monai_surg.errors import UserError, explain
 from monai_surg.files import save_tensors
-from tests.engines.tiny import TINY, assert_same_weights, terminate_after, tiny
+from tests.engines.tiny import TINY, assert_same_weights, terminate_after, tiny, weights
 
 
 @pytest.mark.parametrize("bundle", TINY)
@@ -58,3 +59,28 @@ def test_running_out_of_memory_says_what_to_lower():
     with pytest.raises(RuntimeError) as raised:
         torch.empty(2**60, dtype=torch.uint8)
     assert "Lower batch_size" in explain(raised.value)
+
+
+def test_a_handler_of_the_programs_own_is_called_after_the_save_and_decides(dataset, tmp_path):
+    saved = []
+    earlier = signal.signal(signal.SIGTERM, lambda *_: saved.append((tmp_path / "private" / "state.pt").exists()))
+    try:
+        run = train(**tiny("liver_mean_teacher", dataset, tmp_path), on_progress=terminate_after(2))
+    finally:
+        signal.signal(signal.SIGTERM, earlier)
+    assert (saved, run.training["steps"]) == ([True], 6)
+
+
+@pytest.mark.parametrize("bundle", TINY)
+def test_an_unfinished_run_can_be_given_to_init(bundle, dataset, tmp_path):
+    with pytest.raises(KeyboardInterrupt):
+        train(**tiny(bundle, dataset, tmp_path / "cut"), on_progress=terminate_after(2))
+    networks = torch.load(tmp_path / "cut" / "private" / "state.pt")["stages"][-1]["networks"]
+    still = {"learning_rate": 1e-20, "max_steps": 1, "method": "supervised", "init": tmp_path / "cut"}
+    still |= {} if bundle == "liver_mean_teacher" else {"encoder_rate": 0}
+    run = train(**tiny(bundle, dataset, tmp_path / "next", **still))
+    torch.testing.assert_close(
+        weights(run.folder)["head.weight"], networks.get("teacher", networks["student"])["head.weight"]
+    )
+    with pytest.raises(UserError, match="was trained on"):
+        train(**tiny(bundle, dataset, tmp_path / "leak", **still, val_patients="patient00,patient01,patient02"))

@@ -23,7 +23,7 @@ def label_with(teacher, pool, **options):
 def test_labels_are_the_soft_output_of_this_teacher_and_no_other(pool):
     for teacher in (torch.nn.Conv2d(3, 2, 1), torch.nn.Conv2d(3, 2, 1)):
         label_with(teacher, pool)
-        item = pool[5]
+        item = pool.read(5)
         expected = teacher(torch.tensor(item["image"]) / 255).softmax(0).detach()
         np.testing.assert_allclose(item["label"] / 255, expected, atol=0.51 / 255)
 
@@ -40,7 +40,7 @@ def test_only_a_damaged_label_is_written_again(pool, tmp_path):
 def test_frames_that_time_left_without_a_label_are_not_served(pool):
     label_with(torch.nn.Conv2d(3, 2, 1), pool, seconds=0)
     assert 0 < len(pool.data) < len(pool.frames.data)
-    assert all(pool[index]["label"].shape == (2, *SIZE) for index in range(len(pool.data)))
+    assert all(pool.read(index)["label"].shape == (2, *SIZE) for index in range(len(pool.data)))
 
 
 def test_a_resumed_run_spends_no_time_on_frames_that_it_had_left(pool):

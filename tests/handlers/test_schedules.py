@@ -43,7 +43,7 @@ def test_two_stages_share_one_poly_schedule():
     stages = [(PolySchedule(optimizer, span=(0, 0.25)), 1), (PolySchedule(optimizer, span=(0.25, 1)), 3)]
     for schedule, steps in stages:
         run(lambda _: rates.append(optimizer.param_groups[0]["lr"]), schedule, steps)
-    assert rates == pytest.approx([2 * (1 - step / 4) ** 0.9 for step in range(1, 5)])
+    assert rates == pytest.approx([2 * (1 - step / 4) ** 0.9 for step in range(4)])
 
 
 def test_the_lowest_loss_is_kept_and_nan_never_is():

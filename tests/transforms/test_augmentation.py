@@ -1,9 +1,13 @@
+import re
+
 import numpy as np
 import pytest
 import torch
 from hypothesis import given
 from hypothesis import strategies as st
+from monai.data import MetaTensor
 from monai.transforms import Compose
+from monai.utils import set_determinism
 from scipy import ndimage
 
 from monai_surg import transforms
@@ -66,3 +70,52 @@ def test_cutmix_moves_pixels_labels_and_coverage_together():
     assert 0.08 < out["image"][0].mean() < 0.65
     assert torch.equal(out["image"][:, 0], out["label"][:, 0])
     assert torch.equal(out["image"][:, 0] > 0, out["covered"][:, 0])
+
+
+def sample():
+    label = torch.zeros(1, 24, 40)
+    label[:, 4:12, 6:20], label[:, 14:20, 22:36] = 1, 3
+    return {"img": MetaTensor((label / 3).expand(3, -1, -1), meta={"case": "a"}), "seg": label, "age": 61}
+
+
+MOVING = {"RandAffineNoised": {}, "RandWindowd": {"size": (16, 24), "label_key": "seg"}}
+
+
+@pytest.mark.parametrize("keys", [["img", "seg"], None])
+@pytest.mark.parametrize("name", MOVING)
+def test_an_index_label_under_any_key_moves_with_its_image_and_keeps_its_values(name, keys):
+    out = getattr(transforms, name)(keys, **MOVING[name]).set_random_state(3)(sample())
+    assert set(out["seg"].unique().tolist()) <= {0, 1, 3}
+    assert ((out["img"][:1] * 3).round() == out["seg"]).float().mean() > 0.9
+    assert out["seg"].shape != (1, 24, 40) or not torch.equal(out["seg"], sample()["seg"])
+    assert (out["img"].meta["case"], out["age"]) == ("a", 61)
+
+
+def test_the_mode_is_chosen_by_key_and_a_missing_key_is_an_error():
+    out = RandAffineNoised(["img", "seg"], ["nearest", "bilinear"]).set_random_state(0)(sample())
+    assert len(out["img"].unique()) == 3 < len(out["seg"].unique())
+    with pytest.raises(KeyError, match="mask"):
+        RandAffineNoised(["img", "mask"])(sample())
+    assert "mask" not in RandAffineNoised(["img", "mask"], allow_missing_keys=True)(sample())
+
+
+@pytest.mark.parametrize("name", [name for name in transforms.__all__ if re.fullmatch(r"Rand\w+d", name)])
+def test_every_random_transform_takes_keys_and_follows_set_determinism(name):
+    def outputs(seed):
+        set_determinism(seed)
+        keys = ["img", "seg"] if name in (*MOVING, "RandCutMixd") else "img"
+        pipeline = Compose([getattr(transforms, name)(keys=keys, **MOVING.get(name, {}))])
+        mirrored = {key: sample()[key].flip(-1) for key in ("img", "seg")}
+        return torch.stack([pipeline(each)["img"].as_tensor() for each in (sample(), mirrored) * 5])
+
+    try:
+        first, same, other = map(outputs, (1, 1, 2))
+    finally:
+        set_determinism(None)
+    assert torch.equal(first, same)
+    assert not torch.equal(first, other)
+
+
+def test_an_image_that_is_not_in_the_unit_range_is_refused_and_not_clipped():
+    with pytest.raises(ValueError, match="ScaleIntensityRanged"):
+        transforms.RandSurgicalLightd("img")({"img": np.full((3, 8, 8), 200, np.uint8)})

@@ -1,39 +1,14 @@
 # Owen et al. (2021): label relaxation and self-training, at the paper's settings. docs/README.md has our choices.
 
-# Settings. Override any of them with --name value.
+# Settings. Override any with --name value. `monai-surg settings` lists those that every bundle has besides, such as
+# unlabelled_dir, max_minutes and seed.
 dataset_dir: data
 output_dir: runs/critical_structures
 classes: [cystic_duct, cystic_artery]  # found together, as one foreground
+merged: true
 method: self_training     # or supervised
 labels: relaxed           # or hard, or dilated
-unlabelled_dir: null      # videos or frames without masks
-unlabelled_rate: 1.0      # frames a second taken from them
-exclude: null             # a CSV of the times in those videos to keep out
-labelled_fraction: 1.0
-unlabelled_fraction: 1.0
-patient_fraction: 1.0
-fixed_pool: false         # every training frame is also unlabelled data
-val_patients: null
-test_patients: null
-split_seed: 0
-data_options: {}
-
-max_steps: null
-max_minutes: null
-started: null             # when the clock started, if before now
-seed: 0
 device: auto
-precision: auto
-init: null                # an earlier run to fine-tune
-resume: false
-cache_dir: null
-cache_gigabytes: 20
-
-tracking_uri: null
-experiment_name: monai-surg
-run_name: null
-parent_run_id: null
-save_execute_config: false  # or `--tracking` would copy the paths into the run
 
 t: 15                     # t and d are in pixels at a frame height of 480
 d: 10
@@ -52,41 +27,11 @@ fine_tuning_epochs: 50
 val_interval: 0.02        # of a stage
 select_checkpoint: true   # keep the weights with the lowest validation loss
 
-# Wiring.
+# Wiring. `config.initialize()` adds what all bundles share: data, unlabelled, cache, budget, tracker, output, torch_device.
 config: {_target_: monai_surg.engines.RunningConfig}
 bundle_root: {_target_: monai_surg.inference.stock.bundle_root}
-torch_device: {_target_: monai_surg.networks.choose_device, name: "@device"}
-output: {_target_: monai_surg.engines.OutputFolder, path: "@output_dir", resume: "@resume"}
-cache: {_target_: monai_surg.data.FrameCache, folder: "@cache_dir", gigabytes: "@cache_gigabytes"}
-tracker:
-  _target_: monai_surg.handlers.Tracker
-  tracking_uri: "@tracking_uri"
-  experiment_name: "@experiment_name"
-  run_name: "@run_name"
-  parent_run_id: "@parent_run_id"
-data:
-  _target_: monai_surg.data.select_data
-  dataset_dir: "@dataset_dir"
-  unlabelled_dir: "@unlabelled_dir"
-  unlabelled_rate: "@unlabelled_rate"
-  exclude: "@exclude"
-  classes: "@classes"
-  merged: true
-  labelled_fraction: "@labelled_fraction"
-  unlabelled_fraction: "@unlabelled_fraction"
-  patient_fraction: "@patient_fraction"
-  fixed_pool: "@fixed_pool"
-  val_patients: "@val_patients"
-  test_patients: "@test_patients"
-  seed: "@seed"
-  split_seed: "@split_seed"
-  options: "@data_options"
-unlabelled:
-  _target_: monai_surg.data.CachedFrames
-  data: "$@data.unlabelled"
-  size: "@size"
-  cache: "@cache"
-  guard: "$@data.refuse_copy"
+save_execute_config: false  # or `--tracking` would copy the paths into the run
+
 schedule:
   _target_: monai_surg.engines.SelfTrainingSchedule
   data: "@data"
@@ -94,12 +39,7 @@ schedule:
   teacher_epochs: "@teacher_epochs"
   fine_tuning_epochs: "@fine_tuning_epochs"
   pretraining_epochs: "@pretraining_epochs"
-budget:
-  _target_: monai_surg.engines.Budget
-  max_steps: "@max_steps"
-  max_minutes: "@max_minutes"
-  default_steps: "$@schedule.total(@method)"
-  started: "@started"
+default_steps: "$@schedule.total(@method)"
 size: {_target_: monai_surg.data.input_size, records: "$@data.labelled", height: "@height", width: "@width", multiple: 32}
 spec: {_target_: monai_surg.inference.spec.merged_spec, classes: "$@data.classes", size: "@size", threshold: "@threshold"}
 target: {_target_: monai_surg.data.Heatmap, classes: "$@data.classes", kind: "@labels", t: "@t", d: "@d"}
@@ -129,7 +69,7 @@ objective:
   augmentation:
     _target_: Compose
     transforms:  # zooming out pads and zooming in crops
-      - {_target_: monai_surg.transforms.RandAffineNoised, degrees: 20, scale: [0.8, 1.4], shift: 0.15, flip: 0.5}
+      - {_target_: monai_surg.transforms.RandAffineNoised, keys: [image, label], degrees: 20, scale: [0.8, 1.4], shift: 0.15, flip: 0.5}
       - {_target_: monai_surg.transforms.RandBlurNoised, sigma: 1.0, noise: 0.03, probability: 0.3}
 
 methods:

@@ -10,4 +10,4 @@ val_interval: 0.25
 # A few patients and a small network overfit the paper's mild noise.
 balance: 0.5
 jitter: {_target_: monai_surg.transforms.RandSurgicalLightd, strength: 1.0}
-noise: {_target_: monai_surg.transforms.RandAffineNoised, degrees: 15, scale: [0.85, 1.25], shift: 0.12, flip: 0.5}
+noise: {_target_: monai_surg.transforms.RandAffineNoised, keys: [image, label], degrees: 15, scale: [0.85, 1.25], shift: 0.12, flip: 0.5}

@@ -1,38 +1,12 @@
 # Fu et al. (2019): a mean teacher with affine noise, at the paper's settings. docs/README.md has our choices.
 
-# Settings. Override any of them with --name value.
+# Settings. Override any with --name value. `monai-surg settings` lists those that every bundle has besides, such as
+# unlabelled_dir, max_minutes and seed.
 dataset_dir: data
 output_dir: runs/liver_mean_teacher
 classes: [liver]
 method: mean_teacher      # an entry of `methods`, below
-unlabelled_dir: null      # videos or frames without masks
-unlabelled_rate: 1.0      # frames a second taken from them
-exclude: null             # a CSV of the times in those videos to keep out
-labelled_fraction: 1.0
-unlabelled_fraction: 1.0
-patient_fraction: 1.0
-fixed_pool: false         # every training frame is also unlabelled data
-val_patients: null
-test_patients: null
-split_seed: 0
-data_options: {}
-
-max_steps: null
-max_minutes: null
-started: null             # when the clock started, if before now
-seed: 0
 device: auto
-precision: auto
-init: null                # an earlier run to fine-tune
-resume: false
-cache_dir: null
-cache_gigabytes: 20
-
-tracking_uri: null
-experiment_name: monai-surg
-run_name: null
-parent_run_id: null
-save_execute_config: false  # or `--tracking` would copy the paths into the run
 
 height: 128
 width: null               # by default the frames' aspect ratio is kept
@@ -46,50 +20,15 @@ consistency_weight: 0.1
 ramp: 0.1                 # of the budget: 1,000 of 10,000 steps
 fill_holes: true
 val_interval: 0.1         # of the budget
-select_checkpoint: false  # the last weights are always the ones shipped
 
-# Wiring.
+# Wiring. `config.initialize()` adds what all bundles share: data, unlabelled, cache, budget, tracker, output, torch_device.
 config: {_target_: monai_surg.engines.RunningConfig}
 bundle_root: {_target_: monai_surg.inference.stock.bundle_root}
-torch_device: {_target_: monai_surg.networks.choose_device, name: "@device"}
-output: {_target_: monai_surg.engines.OutputFolder, path: "@output_dir", resume: "@resume"}
-cache: {_target_: monai_surg.data.FrameCache, folder: "@cache_dir", gigabytes: "@cache_gigabytes"}
-tracker:
-  _target_: monai_surg.handlers.Tracker
-  tracking_uri: "@tracking_uri"
-  experiment_name: "@experiment_name"
-  run_name: "@run_name"
-  parent_run_id: "@parent_run_id"
-data:
-  _target_: monai_surg.data.select_data
-  dataset_dir: "@dataset_dir"
-  unlabelled_dir: "@unlabelled_dir"
-  unlabelled_rate: "@unlabelled_rate"
-  exclude: "@exclude"
-  classes: "@classes"
-  labelled_fraction: "@labelled_fraction"
-  unlabelled_fraction: "@unlabelled_fraction"
-  patient_fraction: "@patient_fraction"
-  fixed_pool: "@fixed_pool"
-  val_patients: "@val_patients"
-  test_patients: "@test_patients"
-  seed: "@seed"
-  split_seed: "@split_seed"
-  options: "@data_options"
-unlabelled:
-  _target_: monai_surg.data.CachedFrames
-  data: "$@data.unlabelled"
-  size: "@size"
-  cache: "@cache"
-  guard: "$@data.refuse_copy"
-budget:
-  _target_: monai_surg.engines.Budget
-  max_steps: "@max_steps"
-  max_minutes: "@max_minutes"
-  default_steps: "@default_steps"
-  started: "@started"
+save_execute_config: false  # or `--tracking` would copy the paths into the run
+
 size: {_target_: monai_surg.data.input_size, records: "$@data.labelled", height: "@height", width: "@width"}
 spec: {_target_: monai_surg.inference.ModelSpec, classes: "$@data.classes", size: "$tuple(@size)", fill_holes: "@fill_holes"}
+target: {_target_: monai_surg.data.OneHot, classes: "$@data.classes"}
 
 network_def: {_target_: monai_surg.networks.PyramidUNet, out_channels: "$len(@classes) + 1", widths: "@widths"}
 network:
@@ -107,12 +46,13 @@ optimizer:
   fused: true
 loss: {_target_: monai_surg.losses.SoftDiceLoss}
 jitter: {_target_: monai_surg.transforms.RandBrightnessContrastd, brightness: 0.1, contrast: 0.2}
-noise: {_target_: monai_surg.transforms.RandAffineNoised, degrees: 10, scale: [0.9, 1.1], shift: 0.1}
+noise: {_target_: monai_surg.transforms.RandAffineNoised, keys: [image, label], degrees: 10, scale: [0.9, 1.1], shift: 0.1}
 
 methods:
   mean_teacher:
     unlabelled_share: "@unlabelled_share"
     ship: teacher
+    model: "@teacher"
     objective:
       _target_: monai_surg.engines.MeanTeacher
       teacher: "@teacher"
@@ -125,10 +65,12 @@ methods:
   supervised:
     unlabelled_share: 0
     ship: student
+    model: "@network"
     objective: {_target_: monai_surg.engines.Supervised, loss: "@loss", augmentation: "@jitter"}
   supervised_affine:
     unlabelled_share: 0
     ship: student
+    model: "@network"
     objective:
       _target_: monai_surg.engines.Supervised
       loss: "@loss"
@@ -136,12 +78,7 @@ methods:
 chosen: "$@config.method(@method)"
 
 train:
-  dataset:
-    _target_: monai_surg.data.CachedFrames
-    data: "$@data.labelled"
-    size: "@size"
-    cache: "@cache"
-    target: {_target_: monai_surg.data.OneHot, classes: "$@data.classes"}
+  dataset: {_target_: monai_surg.data.CachedFrames, data: "$@data.labelled", size: "@size", cache: "@cache", target: "@target"}
   dataloader:
     _target_: monai_surg.data.StepBatches
     labelled: "@train#dataset"
@@ -153,6 +90,13 @@ train:
   inferer: {_target_: SimpleInferer}
   handlers:
     - {_target_: monai_surg.handlers.EmaTeacher, student: "@network", teacher: "@teacher", ramp: "@ramp", early: 0.01, late: 0.1}
+    - _target_: monai_surg.handlers.KeepLowestLoss
+      _disabled_: "$not @select_checkpoint"
+      network: "$@chosen['model']"
+      dataset: "@validate#dataset"
+      loss: "@loss"
+      interval: "@val_interval"
+      seconds: "$@budget.part(0.01)"
     - {_target_: monai_surg.handlers.Previews, validator: "@validate#evaluator", interval: "@val_interval"}
     - {_target_: monai_surg.handlers.Reporter, tracker: "@tracker"}
   trainer:
@@ -169,7 +113,7 @@ train:
     max_epochs: 1
 
 validate:
-  dataset: {_target_: monai_surg.data.CachedFrames, data: "$@data.validation", size: "@size", cache: "@cache"}
+  dataset: {_target_: monai_surg.data.CachedFrames, data: "$@data.validation", size: "@size", cache: "@cache", target: "@target"}
   handlers: []
   evaluator:
     _target_: monai_surg.engines.Validator
@@ -193,4 +137,5 @@ run:
     ship: "$@chosen['ship']"
     score_all: true
     precision: "@precision"
+    selected_on_validation: "@select_checkpoint"
 training: "@run"

@@ -1,12 +1,12 @@
 # Apply after train.yaml: a real-time student learns a finished run's soft labels, besides the true ones.
 teacher_run: null
 method: distillation
-recipe#real_time: true
+real_time: true
 decoder_width: 24
 fixed_pool: true  # the teacher labels the labelled frames too
 classes: "$@source.spec.data_classes"
 fill_holes: "$@source.spec.fill_holes"
-data#merged: "$@source.merged"
+merged: "$@source.merged"
 
 source: {_target_: monai_surg.engines.TeacherRun, folder: "@teacher_run", device: "@torch_device"}
 spec: "$@source.student_spec(@size, @fill_holes)"

@@ -1,121 +1,24 @@
 # The recommended recipe: a pretrained encoder, and weak-to-strong consistency on unlabelled frames.
 
-# Settings. Override any of them with --name value.
+# Settings. Override any with --name value. `monai-surg settings` lists those that every bundle has besides, such as
+# unlabelled_dir, max_minutes and seed.
 dataset_dir: data
 output_dir: runs/surgical_anatomy
-classes: null             # by default all that the training masks show
 method: consistency       # or supervised
-unlabelled_dir: null      # videos or frames without masks
-unlabelled_rate: 1.0      # frames a second taken from them
-exclude: null             # a CSV of the times in those videos to keep out
-labelled_fraction: 1.0
-unlabelled_fraction: 1.0
-patient_fraction: 1.0
-fixed_pool: false         # every training frame is also unlabelled data
-val_patients: null
-test_patients: null
-split_seed: 0
-data_options: {}
-
-max_steps: null
-max_minutes: null
-started: null             # when the clock started, if before now
-seed: 0
 device: auto
-precision: auto
-init: null                # an earlier run to fine-tune
-resume: false
-cache_dir: null
-cache_gigabytes: 20
-
-tracking_uri: null
-experiment_name: monai-surg
-run_name: null
-parent_run_id: null
-save_execute_config: false  # or `--tracking` would copy the paths into the run
-
-# Where these are null, the recipe chooses them from the data and the device.
-encoder: null             # a timm name
-weights: null             # a hub name, a file, or none
-depth: null               # how many of a transformer's blocks to keep
-height: null
-width: null
-window: null              # the share of a frame's height and width that a step learns from
-whole_frames: null        # the share of the budget, at its end, that learns from whole frames instead
-second_view: null         # the scale of a mirrored view that prediction averages with; 0 for none
-decoder_width: null
-batch_size: null          # labelled frames in a step
-frozen: null              # the share of a transformer's blocks that do not learn
-encoder_rate: null
-rarity: null              # the power of a class's rarity that weights its pixels
-light: null               # the strength of the changes of light and colour
-cutmix: null              # its probability
-
 learning_rate: 2.0e-3     # the decoder's
 balance: 0.5              # 0 draws frames equally often, 1 patients
 confidence: 0.9
-passes: 15                # over the labelled frames, before unlabelled ones are used
 fill_holes: false
 val_interval: 0.34        # of the budget
-select_checkpoint: false  # the last weights are always the ones shipped
 
-# Wiring.
+# Wiring. `config.initialize()` adds what all bundles share: data, unlabelled, cache, budget, tracker, output, torch_device.
 config: {_target_: monai_surg.engines.RunningConfig}
 bundle_root: {_target_: monai_surg.inference.stock.bundle_root}
-torch_device: {_target_: monai_surg.networks.choose_device, name: "@device"}
-output: {_target_: monai_surg.engines.OutputFolder, path: "@output_dir", resume: "@resume"}
-cache: {_target_: monai_surg.data.FrameCache, folder: "@cache_dir", gigabytes: "@cache_gigabytes"}
-tracker:
-  _target_: monai_surg.handlers.Tracker
-  tracking_uri: "@tracking_uri"
-  experiment_name: "@experiment_name"
-  run_name: "@run_name"
-  parent_run_id: "@parent_run_id"
-data:
-  _target_: monai_surg.data.select_data
-  dataset_dir: "@dataset_dir"
-  unlabelled_dir: "@unlabelled_dir"
-  unlabelled_rate: "@unlabelled_rate"
-  exclude: "@exclude"
-  classes: "@classes"
-  labelled_fraction: "@labelled_fraction"
-  unlabelled_fraction: "@unlabelled_fraction"
-  patient_fraction: "@patient_fraction"
-  fixed_pool: "@fixed_pool"
-  val_patients: "@val_patients"
-  test_patients: "@test_patients"
-  seed: "@seed"
-  split_seed: "@split_seed"
-  options: "@data_options"
-unlabelled:
-  _target_: monai_surg.data.CachedFrames
-  data: "$@data.unlabelled"
-  size: "@size"
-  cache: "@cache"
-  guard: "$@data.refuse_copy"
-recipe:
-  _target_: monai_surg.engines.Recipe
-  data: "@data"
-  device: "@torch_device"
-  encoder: "@encoder"
-  weights: "@weights"
-  depth: "@depth"
-  height: "@height"
-  width: "@width"
-  window: "@window"
-  whole_frames: "@whole_frames"
-  second_view: "@second_view"
-  batch_size: "@batch_size"
-  decoder_width: "@decoder_width"
-  frozen: "@frozen"
-  encoder_rate: "@encoder_rate"
-  max_steps: "@max_steps"
-  max_minutes: "@max_minutes"
-  rarity: "@rarity"
-  light: "@light"
-  cutmix: "@cutmix"
-  passes: "@passes"
-  init: "@init"
+save_execute_config: false  # or `--tracking` would copy the paths into the run
+
+# It also takes every setting of the recipe, such as encoder, height and batch_size, and chooses those left out.
+recipe: {_target_: monai_surg.engines.Recipe, data: "@data", device: "@torch_device", init: "@init", max_steps: "@max_steps", max_minutes: "@max_minutes"}
 budget: {_target_: monai_surg.engines.Budget, max_steps: "@max_steps", max_minutes: "$@recipe.max_minutes", started: "@started"}
 size: "$@recipe.size"
 spec:
@@ -154,13 +57,13 @@ loss:
 whole_frame_loss:
   _target_: monai_surg.losses.TotalLoss
   losses: [{_target_: monai_surg.losses.SoftCrossEntropyLoss, weights: "$@recipe.whole_frame_weights"}, "@dice"]
-noise: {_target_: monai_surg.transforms.RandAffineNoised, degrees: 15, scale: "$@recipe.zoom", shift: 0.12, flip: 0.5}
-weak: {_target_: monai_surg.transforms.RandWindowd, size: "$@recipe.window_size", noise: "@noise"}
+noise: {_target_: monai_surg.transforms.RandAffineNoised, keys: [image, label], degrees: 15, scale: "$@recipe.zoom", shift: 0.12, flip: 0.5}
+weak: {_target_: monai_surg.transforms.RandWindowd, keys: [image, label], size: "$@recipe.window_size", noise: "@noise"}
 strong:
   _target_: Compose
   transforms:
     - {_target_: monai_surg.transforms.RandSurgicalLightd, strength: "$@recipe.light"}
-    - {_target_: monai_surg.transforms.RandCutMixd, probability: "$@recipe.cutmix"}
+    - {_target_: monai_surg.transforms.RandCutMixd, keys: [image, label, covered], allow_missing_keys: true, probability: "$@recipe.cutmix"}
 
 methods:
   consistency:
@@ -205,6 +108,13 @@ train:
   handlers:
     - {_target_: monai_surg.handlers.PolySchedule, optimizer: "@optimizer", power: 0.7, warmup: 0.06}
     - {_target_: monai_surg.handlers.EmaTeacher, student: "@network", teacher: "@teacher", ramp: 0.2, early: 0.02, late: 0.08}
+    - _target_: monai_surg.handlers.KeepLowestLoss
+      _disabled_: "$not @select_checkpoint"
+      network: "@teacher"
+      dataset: "@validate#dataset"
+      loss: "@loss"
+      interval: "@val_interval"
+      seconds: "$@budget.part(0.01)"
     - {_target_: monai_surg.handlers.Previews, validator: "@validate#evaluator", interval: "@val_interval", frames: 12}
     - {_target_: monai_surg.handlers.Reporter, tracker: "@tracker"}
   trainer:
@@ -222,7 +132,7 @@ train:
     max_epochs: 1
 
 validate:
-  dataset: {_target_: monai_surg.data.CachedFrames, data: "$@data.validation", size: "@size", cache: "@cache"}
+  dataset: {_target_: monai_surg.data.CachedFrames, data: "$@data.validation", size: "@size", cache: "@cache", target: "@target"}
   handlers: []
   evaluator:
     _target_: monai_surg.engines.Validator
@@ -246,4 +156,5 @@ run:
     ship: teacher
     window: "$@recipe.window_size"
     precision: "@precision"
+    selected_on_validation: "@select_checkpoint"
 training: "@run"

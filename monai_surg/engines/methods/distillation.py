@@ -15,7 +15,12 @@ from monai_surg.inference.spec import ModelSpec
 
 
 class TeacherRun:
-    """The network and spec of the run in `folder`, and whether its one output is several classes `merged`."""
+    """The network and spec of the run in `folder`, and whether its one output is several classes `merged`.
+
+    Args:
+        folder: a finished run.
+        device: where its network runs.
+    """
 
     def __init__(self, folder: Path | None, device: torch.device) -> None:
         if folder is None:

@@ -18,8 +18,11 @@ class MeanTeacher:
     gradients pass through T2. Padding and pixels that a mask ignores count in neither term.
 
     Args:
-        loss: takes logits.
-        consistency: takes probabilities.
+        teacher: `EmaTeacher` keeps it up to date.
+        loss: takes logits and a target.
+        consistency: takes two maps of probabilities.
+        augmentation: a dictionary transform of the images' intensity, before the two views are made.
+        noise: gives the ranges of T1 and T2.
         weight: the value that w rises to.
         ramp: the share of the run over which it rises.
     """
@@ -45,7 +48,8 @@ class MeanTeacher:
 
     def __call__(self, batch: Batch, student: nn.Module, forward: Forward, progress: float) -> dict[str, Tensor]:
         batch = self.augmentation(batch)
-        labelled, size, draws = len(batch["label"]), batch["image"].shape[2:], batch["draws"]
+        labelled, size = len(batch["label"]), batch["image"].shape[2:]
+        draws = self.noise.draws_for(batch, batch["image"])
         valid = torch.ones_like(batch["image"][:, :1])
         valid[:labelled] = batch["label"].sum(1, keepdim=True)
         first, second = (sampling_grid(self.noise.draw(draws, size), size) for _ in range(2))

@@ -9,6 +9,13 @@ class SelfTrainingSchedule:
     """The steps that the paper's epochs come to. Under another budget, the stages keep these proportions.
 
     A large pool would leave the true labels no time, so pretraining is never longer than fine-tuning.
+
+    Args:
+        data: the run's frames.
+        batch_size: the frames in a step.
+        teacher_epochs: over the labelled frames.
+        pretraining_epochs: over the pseudo-labelled frames.
+        fine_tuning_epochs: over the labelled frames again.
     """
 
     def __init__(

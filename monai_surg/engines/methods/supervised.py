@@ -9,7 +9,12 @@ from monai_surg.losses import merge_uncovered
 
 
 class Supervised:
-    """Augment a batch in which every frame has a label, true or pseudo, and apply `loss` to the logits."""
+    """Augment a batch in which every frame has a label, true or pseudo, and apply `loss` to the logits.
+
+    Args:
+        loss: takes logits and a target.
+        augmentation: a dictionary transform of the batch.
+    """
 
     def __init__(self, *, loss: nn.Module, augmentation: Callable[[Batch], Batch]) -> None:
         self.loss = loss

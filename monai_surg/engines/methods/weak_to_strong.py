@@ -1,6 +1,5 @@
 """Weak-to-strong consistency: a teacher labels a plain view, and the student learns it from a harsh one."""
 
-import logging
 from collections.abc import Callable
 
 import torch
@@ -8,9 +7,6 @@ from torch import Tensor, nn
 
 from monai_surg.engines.methods.supervised import labelled_logits
 from monai_surg.engines.trainer import Batch, Forward
-from monai_surg.transforms.batch import first_samples
-
-logger = logging.getLogger(__name__)
 
 
 class WeakToStrong:
@@ -20,9 +16,13 @@ class WeakToStrong:
     still have something new to show: that is, before `start` of the budget and before step `first_step`.
 
     Args:
+        teacher: labels the unlabelled frames. `EmaTeacher` keeps it up to date.
+        loss: takes logits and a target.
         weak: the geometry, which teacher and student share.
         strong: what is then done to the student's view alone. It may mix frames.
         confidence: pixels where the teacher is less sure count in no loss.
+        start: the share of the budget before which unlabelled frames are not used.
+        first_step: the step before which they are not.
     """
 
     def __init__(
@@ -44,14 +44,11 @@ class WeakToStrong:
         self.start = start
         self.first_step = first_step
 
+    def uses_unlabelled(self, step: int, progress: float) -> bool:
+        return progress >= self.start and step >= self.first_step
+
     def __call__(self, batch: Batch, student: nn.Module, forward: Forward, progress: float) -> dict[str, Tensor]:
         labelled = len(batch["label"])
-        if batch["step"] == 1 and self.first_step and len(batch["image"]) > labelled:
-            logger.info(
-                f"Unlabelled frames join no sooner than step {self.first_step}. Lower passes to use them earlier."
-            )
-        if progress < self.start or batch["step"] < self.first_step:
-            batch = first_samples(batch, labelled)
         unlabelled = len(batch["image"]) - labelled
         label = batch["label"]
         anything = label.new_full((unlabelled, *label.shape[1:]), 1 / label.shape[1])  # its sum tracks the padding

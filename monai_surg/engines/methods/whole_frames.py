@@ -2,7 +2,7 @@
 
 from torch import Tensor, nn
 
-from monai_surg.engines.trainer import Batch, Forward, Objective
+from monai_surg.engines.trainer import Batch, Forward, Objective, uses_unlabelled
 from monai_surg.transforms.batch import first_samples
 
 
@@ -11,12 +11,20 @@ class EndOnWholeFrames:
 
     Windows teach what a thin structure looks like, but hide the surroundings that say where it can be. Whole frames
     teach those, and in time lose the rarest class again. The EMA teacher spans both phases and keeps most of each.
+
+    Args:
+        windows: the method that learns from windows.
+        whole: the method for the end.
+        share: the part of the budget that the end takes.
     """
 
     def __init__(self, *, windows: Objective, whole: Objective, share: float) -> None:
         self.windows = windows
         self.whole = whole
         self.share = share
+
+    def uses_unlabelled(self, step: int, progress: float) -> bool:
+        return progress < 1 - self.share and uses_unlabelled(self.windows, step, progress)
 
     def __call__(self, batch: Batch, student: nn.Module, forward: Forward, progress: float) -> dict[str, Tensor]:
         if progress < 1 - self.share:

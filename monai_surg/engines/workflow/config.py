@@ -9,44 +9,32 @@ from pathlib import Path
 from types import TracebackType
 from typing import Any
 
-import psutil
 import torch
-from monai.bundle import ConfigParser
+from monai.bundle import ConfigParser, ConfigWorkflow
+from monai.bundle.utils import DEFAULT_MLFLOW_SETTINGS
 
-from monai_surg import distributed
+from monai_surg import distributed, process
+from monai_surg.call_stack import running_workflow
 from monai_surg.engines.output import OutputFolder
-from monai_surg.engines.workflow.settings import PATHS, normalise, refuse_unknown_ids
+from monai_surg.engines.workflow.overrides import refuse_unknown_ids
+from monai_surg.engines.workflow.settings import UNRECORDED, RecipeSettings, RunSettings, defaults, normalise
 from monai_surg.errors import INTERRUPTED, UserError, explain, suggest
-from monai_surg.inference.stock import running_workflow
 from monai_surg.networks.device import choose_device
-from monai_surg.progress import show_messages
 
 logger = logging.getLogger(__name__)
 
-# These name people or places, or say where and when a run happens and not what it computes.
-_UNRECORDED = {
-    *PATHS,
-    *(
-        "_meta_",
-        "bundle_root",
-        "val_patients",
-        "test_patients",
-        "data_options",
-        "options",
-        "device",
-        "resume",
-        "started",
-    ),
-    *("tracking_uri", "experiment_name", "run_name", "parent_run_id", "cache_gigabytes"),
-    *("is_not_rank0", "save_execute_config"),
-}
+_UNRECORDED = {*UNRECORDED, "_meta_", "bundle_root", "options", "is_not_rank0", "save_execute_config"}
 
 
 class RunningConfig:
-    """The config of the `ConfigWorkflow` that is building this object, with the user's overrides in it."""
+    """The config of a bundle that is running, with the shared wiring and the user's overrides in it.
 
-    def __init__(self) -> None:
-        workflow = running_workflow()
+    Args:
+        workflow: the workflow that runs it. By default, the one that is building this object.
+    """
+
+    def __init__(self, workflow: ConfigWorkflow | None = None) -> None:
+        workflow = workflow or running_workflow()
         self._parser: ConfigParser = workflow.parser
         self._folder: Path = workflow.config_root_path
 
@@ -55,18 +43,16 @@ class RunningConfig:
         return self._parser.get("_meta_#monai_surg_bundle", "custom")
 
     def initialize(self) -> None:
-        """Check the settings and the output folder, join any other processes, and seed the initial weights."""
+        """Complete and check the config and the output folder, join any other processes, and seed the weights."""
         config = self._parser.get()
         if getattr(sys.modules["__main__"].__spec__, "name", "") == "monai.bundle.__main__":
-            show_messages()
+            process.start_command()
             sys.excepthook = _show_without_traceback
-            config["started"] = config.get("started") or psutil.Process().create_time()
-        for section in ("train", "validate"):  # `--tracking mlflow` adds handlers that would start a second run
-            handlers = config[section]["handlers"]
-            handlers[:] = [h for h in handlers if not (isinstance(h, dict) and h.get("_target_") == "MLFlowHandler")]
+            config["started"] = config.get("started") or process.command_started()
+        _undo_stock_tracking(config)
         base = self._folder / "train.yaml"
-        declared = ConfigParser.load_config_file(base) if base.exists() else config
-        refuse_unknown_ids(config, declared)
+        declared = add_shared(ConfigParser.load_config_file(base) if base.exists() else dict(config))
+        refuse_unknown_ids(add_shared(config), declared)
         self._parser.update({key: normalise(key, value) for key, value in config.items()})
         for key, default in declared.items():
             if config.get(key) is None and default is not None and key != "save_execute_config":
@@ -91,18 +77,38 @@ class RunningConfig:
 
     def settings(self) -> dict[str, Any]:
         """Every literal, resolved top-level value and choice of the recipe, without paths and patients' names."""
-        found: dict[str, Any] = {}
+        built, found = self._parser.ref_resolver.resolved_content, {}
         for key, value in self._parser.get().items():
-            if key not in _UNRECORDED:
-                derived = isinstance(value, str) and value.startswith(("$", "@"))
-                resolved = self._parser.ref_resolver.resolved_content.get(key) if derived else value
-                if not derived or isinstance(resolved, int | float | str | list | tuple):
-                    found.update(_literals(key, resolved))
-        found.update(
-            _literals("recipe", getattr(self._parser.ref_resolver.resolved_content.get("recipe"), "__dict__", {}))
-        )
-        found["fine_tuned"] = bool(self._parser.get("init"))
-        return json.loads(json.dumps(found))
+            derived = isinstance(value, str) and value.startswith(("$", "@"))
+            if not derived or isinstance(value := built.get(key), int | float | str | list | tuple):
+                found[key] = value
+        choices = {k: v for k, v in getattr(built.get("recipe"), "__dict__", {}).items() if not k.startswith("_")}
+        flat = dict([*_literals("", found), *_literals("recipe", choices)])
+        return json.loads(json.dumps(flat | {"fine_tuned": bool(self._parser.get("init"))}))
+
+
+def add_shared(config: dict[str, Any]) -> dict[str, Any]:
+    """Give a bundle's config the defaults and the wiring that it leaves out, and its `recipe` all of its settings."""
+    shared = defaults(RunSettings) | ConfigParser.load_config_file(Path(__file__).with_name("shared.yaml"))
+    if isinstance(recipe := config.get("recipe"), dict):
+        shared |= defaults(RecipeSettings)
+        config["recipe"] = {name: f"@{name}" for name in RecipeSettings.model_fields} | recipe
+    config.update({key: value for key, value in shared.items() if key not in config})
+    return config
+
+
+def _undo_stock_tracking(config: dict[str, Any]) -> None:
+    """Remove what `--tracking mlflow` patches in, which would start a second run. A handler of the user's own stays."""
+    patched: Any = DEFAULT_MLFLOW_SETTINGS["configs"]
+    if patched["trainer"] in config["train"]["handlers"]:
+        config["train"]["handlers"].remove(patched["trainer"])
+        config["validate"]["handlers"].remove(patched["validator"])
+        for key in ("tracking_uri", "experiment_name"):
+            if config[key] == patched[key]:
+                del config[key]
+    for handler in config["train"]["handlers"]:
+        if isinstance(handler, dict) and str(handler.get("_target_")).endswith("MLFlowHandler"):
+            handler.setdefault("output_transform", "$lambda output: output['loss']")  # its own wants a list
 
 
 def _literals(key: str, value: Any) -> Iterator[tuple[str, Any]]:
@@ -111,7 +117,7 @@ def _literals(key: str, value: Any) -> Iterator[tuple[str, Any]]:
     elif isinstance(value, dict | list | tuple):
         for name, item in value.items() if isinstance(value, dict) else enumerate(value):
             if name not in _UNRECORDED:
-                yield from _literals(f"{key}.{name}", item)
+                yield from _literals(f"{key}.{name}".removeprefix("."), item)
     elif isinstance(value, Path) or (isinstance(value, str) and _is_path(value)):
         yield key, "(a local file)"
     elif value is None or isinstance(value, int | float) or (isinstance(value, str) and value[:1] not in "$@"):

@@ -52,12 +52,22 @@ class Run:
 
         network = build_network(self.network_config, self.folder, trust=trust)
         try:
-            network.load_state_dict(torch.load(self.weights, map_location="cpu", weights_only=True))
-        except Exception as error:  # a damaged pickle can raise almost anything
-            raise UserError(
-                f"{self.weights} does not hold the weights of this run's network. Copy the run again."
-            ) from error
+            network.load_state_dict(self.state_dict())
+        except (RuntimeError, TypeError) as error:
+            raise self._damaged() from error
         return network.to(choose_device(device), memory_format=torch.channels_last).eval()  # type: ignore[call-overload]
+
+    def state_dict(self) -> dict[str, Any]:
+        """Read the weights, and nothing that could run."""
+        import torch
+
+        try:
+            return dict(torch.load(self.weights, map_location="cpu", weights_only=True))
+        except Exception as error:  # a damaged pickle can raise almost anything
+            raise self._damaged() from error
+
+    def _damaged(self) -> UserError:
+        return UserError(f"{self.weights} does not hold the weights of this run's network. Copy the run again.")
 
 
 def is_finished(folder: Path) -> bool:

@@ -10,13 +10,13 @@ from monai_surg.transforms import Draws, RandAffineNoised
 class FindsRed(nn.Module):
     """Perfect on the batch below, wherever the red patch is moved to."""
 
-    def __init__(self, sureness=60.0):
+    def __init__(self, gain=60.0):
         super().__init__()
-        self.sureness = nn.Parameter(torch.tensor(sureness))
+        self.gain = nn.Parameter(torch.tensor(gain))
 
     def forward(self, image):
         self.seen = image
-        return torch.cat([0.5 - image[:, :1], image[:, :1] - 0.5], 1) * self.sureness
+        return torch.cat([0.5 - image[:, :1], image[:, :1] - 0.5], 1) * self.gain
 
 
 def forward(network, images):
@@ -53,24 +53,18 @@ def test_views_labels_and_predictions_are_brought_into_line(batch):
 def test_consistency_trains_the_student_through_the_warp_and_never_the_teacher(batch):
     student, teacher = FindsRed(1.0), FindsRed()
     mean_teacher(teacher)(batch, student, forward, 1)["consistency"].backward()
-    assert student.sureness.grad < 0
-    assert teacher.sureness.grad is None
+    assert student.gain.grad < 0
+    assert teacher.gain.grad is None
 
 
-@pytest.mark.parametrize(
-    ("teacher", "progress", "first_step", "frames", "counted"),
-    [(60.0, 0.5, 0, 4, 1), (1.0, 0.5, 0, 4, 0), (60.0, 0.1, 0, 2, None), (60.0, 0.5, 11, 2, None)],
-)
-def test_unlabelled_frames_count_once_it_is_time_and_where_the_teacher_is_sure(
-    batch, teacher, progress, first_step, frames, counted
-):
-    student, targets = FindsRed(), []
-    loss = SoftCrossEntropyLoss()
+@pytest.mark.parametrize(("gain", "counted"), [(60.0, 1), (1.0, 0)])
+def test_unlabelled_frames_count_where_the_teacher_is_confident(batch, gain, counted):
+    targets, loss = [], SoftCrossEntropyLoss()
     loss.register_forward_hook(lambda _, inputs, __: targets.append(inputs[1]))
-    objective = WeakToStrong(
-        teacher=FindsRed(teacher), loss=loss, weak=unchanged, strong=unchanged, first_step=first_step
-    )
-    objective(batch, student, forward, progress)
-    assert len(student.seen) == frames
-    if counted is not None:
-        torch.testing.assert_close(targets[0][2:], batch["label"] * counted)
+    WeakToStrong(teacher=FindsRed(gain), loss=loss, weak=unchanged, strong=unchanged)(batch, FindsRed(), forward, 0.5)
+    torch.testing.assert_close(targets[0][2:], batch["label"] * counted)
+
+
+def test_unlabelled_frames_wait_for_both_the_share_of_the_budget_and_the_step():
+    objective = WeakToStrong(teacher=None, loss=None, weak=unchanged, strong=unchanged, start=0.2, first_step=11)
+    assert [objective.uses_unlabelled(*when) for when in ((10, 0.5), (11, 0.1), (11, 0.2))] == [False, False, True]

@@ -5,8 +5,10 @@ import pytest
 import torch
 from mlflow import MlflowClient
 
+from monai_surg.data.synthetic import write_dataset
 from monai_surg.engines import check_settings, train
 from monai_surg.errors import UserError
+from monai_surg.handlers import KeepLowestLoss
 from monai_surg.handlers.mlflow_store import tracking_store
 from monai_surg.inference import load_predictor
 from monai_surg.media.images import write_image
@@ -141,3 +143,43 @@ def test_a_thin_class_is_learnt_from_windows_and_at_the_end_from_whole_frames(da
         train(**tiny("surgical_anatomy", dataset, tmp_path, **settings))
     windows = [(4, 32)] * 2 + [(8 if method == "consistency" else 4, 32)] * 6
     assert shapes == [*windows, (2, 64), (2, 64)]
+
+
+@pytest.mark.parametrize("bundle", TINY)
+def test_select_checkpoint_ships_the_weights_with_the_lowest_validation_loss(bundle, dataset, tmp_path, monkeypatch):
+    seen = []
+
+    def second_is_lowest(self):
+        seen.append(self.network.head.weight.clone())
+        return abs(len(seen) - 2)
+
+    monkeypatch.setattr(KeepLowestLoss, "measure", second_is_lowest)
+    method = {"method": "supervised", "batch_size": 16} if bundle == "critical_structures" else {}
+    run = train(**tiny(bundle, dataset, tmp_path, select_checkpoint=True, val_interval=0.3, **method))
+    assert run.training["selected_on_validation"]
+    assert torch.equal(weights(tmp_path)["head.weight"], seen[1])
+    assert not torch.equal(seen[1], seen[-1])
+
+
+@pytest.mark.parametrize(("passes", "used"), [(1000, 0), (0, 8)])
+def test_unlabelled_frames_are_cached_only_if_used_and_the_run_says_how_many(dataset, tmp_path, capsys, passes, used):
+    run = train(**tiny("surgical_anatomy", dataset, tmp_path / "run", passes=passes, cache_dir=tmp_path))
+    images = [path for path in tmp_path.glob("monai-surg/frames/*/*/*") if path.read_bytes()[0] == 3]
+    assert (len(images), run.training["unlabelled_frames_used"]) == (16 + used, used)
+    assert f"16 labelled frames and {used} of 8 unlabelled ones" in capsys.readouterr().err
+
+
+def test_the_users_own_mlflow_handler_is_kept(dataset, tmp_path):
+    store = f"sqlite:///{tmp_path}/own.db"
+    handlers = [{"_target_": "MLFlowHandler", "tracking_uri": store, "close_on_complete": True}]
+    train(**tiny(LIVER, dataset, tmp_path / "run", **{"train#handlers": handlers}))
+    client = MlflowClient(store)
+    (logged,) = client.search_runs([client.get_experiment_by_name("monai_experiment").experiment_id])
+    assert len(client.get_metric_history(logged.info.run_id, "Loss")) == 6
+
+
+def test_the_default_recipe_learns_on_its_real_encoder(tmp_path):
+    data = write_dataset(tmp_path / "data", patients=5, frames=4, size=(112, 196))
+    run = train(dataset_dir=data, output_dir=tmp_path / "run", classes="liver,gallbladder", height=84, max_steps=60)
+    assert "dinov2" in run.network_config["encoder"]
+    assert min(run.training["scores"][f"{name}/dice"] for name in ("liver", "gallbladder")) > 0.7

@@ -1,0 +1,37 @@
+"""Lasting changes to the process. A command makes them; a call from a notebook or another program never does."""
+
+import ctypes
+import logging
+import os
+import platform
+import time
+
+from monai_surg.progress import show_messages
+
+_NO_TELEMETRY = {"MLFLOW_DISABLE_TELEMETRY": "true", "ORT_DISABLE_TELEMETRY": "1", "HF_HUB_DISABLE_TELEMETRY": "1"}
+_M_TRIM_THRESHOLD, _M_MMAP_MAX = -1, -4
+_is_command = False
+
+
+def start_command() -> None:
+    """Take over a process that exists to run one command: print messages, and switch the libraries' telemetry off."""
+    global _is_command
+    _is_command = True
+    os.environ.update(_NO_TELEMETRY | {name: os.environ[name] for name in _NO_TELEMETRY.keys() & os.environ.keys()})
+    show_messages()
+
+
+def command_started() -> float:
+    """When Python began to run the command, as `time.time()` counts. That is when it imported `logging`.
+
+    The process itself may be far older, since a script that ends in `exec` hands its own on.
+    """
+    return time.time() - logging.makeLogRecord({}).relativeCreated / 1000
+
+
+def keep_freed_memory() -> None:
+    """In a command, stop glibc returning large blocks to the kernel, which makes each training step fault them in."""
+    if _is_command and platform.libc_ver()[0] == "glibc":
+        libc = ctypes.CDLL(None)
+        libc.mallopt(_M_MMAP_MAX, 0)
+        libc.mallopt(_M_TRIM_THRESHOLD, 2**31 - 1)

@@ -1,0 +1,51 @@
+"""The examples in docstrings and docs run, and the docs' generated page is current."""
+
+import doctest
+import importlib
+import inspect
+import re
+from pathlib import Path
+
+import pytest
+
+from monai_surg.engines.workflow.reference import settings_page
+
+ROOT = Path(__file__).parents[1]
+WITH_EXAMPLES = sorted(
+    ".".join(path.relative_to(ROOT).with_suffix("").parts)
+    for path in (ROOT / "monai_surg").rglob("*.py")
+    if ">>> " in path.read_text(encoding="utf-8")
+)
+
+
+@pytest.mark.parametrize("module", WITH_EXAMPLES)
+def test_docstring_examples(module):
+    failed, attempted = doctest.testmod(importlib.import_module(module))
+    assert (failed, bool(attempted)) == (0, True)
+
+
+@pytest.mark.parametrize("package", ["transforms", "networks", "losses", "metrics", "handlers", "engines"])
+def test_public_classes_document_their_arguments(package):
+    module = importlib.import_module(f"monai_surg.{package}")
+    classes = [each for name in module.__all__ if inspect.isclass(each := getattr(module, name))]
+    missing = [
+        f"{each.__name__}.{name}"
+        for each in classes
+        if "__init__" in vars(each)
+        for name in inspect.signature(each).parameters
+        if not re.search(rf"^\s+{name}: ", each.__doc__, re.MULTILINE)
+    ]
+    assert classes
+    assert missing == []
+
+
+def test_the_page_of_settings_is_what_the_command_prints():
+    assert (ROOT / "docs" / "settings.md").read_text(encoding="utf-8") == settings_page()
+
+
+def test_both_papers_methods_learn_on_stock_engines():
+    blocks = re.findall(r"```python\n(.*?)```", (ROOT / "docs" / "monai.md").read_text(encoding="utf-8"), re.DOTALL)
+    names = {}
+    exec("\n".join(blocks), names)
+    assert names["liver_dice"] > 0.8
+    assert names["duct_iou"] > 0.4
