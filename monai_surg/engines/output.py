@@ -66,8 +66,10 @@ class OutputFolder:
         if version > _FORMAT_VERSION:
             raise UserError(f"{self.path} was written by a newer monai-surg. Upgrade to resume it.")
         keys = {*before, *now}
-        if version == 1:  # it recorded other wiring, and fewer of the recipe's choices
-            keys = {key for key in before.keys() & now.keys() if ".handlers." not in key}
+        if version == 1:  # it has other wiring and defaults, and fewer of the recipe's choices
+            keys = {
+                key for key in before.keys() & now.keys() if ".handlers." not in key and f"recipe.{key}" not in before
+            }
         changes = [
             f"{k} was {before.get(k)} and is now {now.get(k)}" for k in sorted(keys) if before.get(k) != now.get(k)
         ]

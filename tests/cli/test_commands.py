@@ -71,6 +71,6 @@ def test_clearing_or_trimming_a_cache_inside_a_clone_deletes_only_what_was_cache
     run("check", dataset)
     run("predict", trained.folder, dataset / "images" / "patient00", "--out", tmp_path / "masks")
     FrameCache(gigabytes=1e-9).trim()
-    assert any(clone.glob("frames/v1/*/*"))
+    assert any(clone.glob("frames/v*/*/*"))
     run("cache", "--clear")
     assert {path for path in clone.rglob("*") if path.is_file()} == {clone / name for name in names}

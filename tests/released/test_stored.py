@@ -92,8 +92,9 @@ def test_a_study_keeps_its_runs_when_it_is_run_again(stored, monkeypatch):
 
 def test_a_studies_folder_keeps_its_frames_and_labels(stored):
     frames, labels = (len(list(stored.glob(f"studies/{below}*.png"))) for below in ("", "labels/final/"))
-    for records in (Store(stored / "studies").records(), read_catalogue(stored / "studies").records):
-        assert (len(records), sum(bool(record.mask) for record in records)) == (frames, labels)
+    store, records = Store(stored / "studies"), read_catalogue(stored / "studies").records
+    assert (len(store.records()), len(store.labels().names())) == (frames, labels)
+    assert (len(records), sum(bool(record.mask) for record in records)) == (frames, labels)
     assert labels >= 3
 
 

@@ -69,7 +69,7 @@ class Recipe:
             if name not in self._given:
                 setattr(self, name, next(value for conditions, value in rows.items() if self._holds(conditions)))
         self.weights: str | Path = self.weights or ("none" if init else _hub_name(self.encoder))
-        self.batch_size: int = self._given.get("batch_size") or self.batch_size * distributed.world_size()
+        self.batch_size: Any = self._given.get("batch_size") or self.batch_size * distributed.world_size()
         self._derive_sizes(data, earlier)
         self._derive_class_weights(areas)
         self.first_unlabelled_step = round(self.passes * len(data.labelled) / self.batch_size / self.window**2)

@@ -3,9 +3,16 @@
 from collections.abc import Iterable, Sequence
 from typing import Any
 
+from pydantic import BaseModel
+
 from monai_surg.engines.workflow.presets import CONDITIONS, PRESETS
 from monai_surg.engines.workflow.settings import BundleSettings, RecipeSettings, RunSettings, allowed_values, defaults
 
+_TITLES: dict[type[BaseModel], str] = {
+    RunSettings: "Every bundle",
+    RecipeSettings: "The default recipe",
+    BundleSettings: "Bundle by bundle",
+}
 _INTRODUCTION = """# Settings
 
 Give a setting as `--set NAME=VALUE` to `monai-surg`, as `--NAME VALUE` to `monai.bundle`, or as a keyword to
@@ -16,8 +23,7 @@ such as `noise#degrees`. An id that the bundle does not know is refused. `monai-
 def settings_page() -> str:
     """The text of `docs/settings.md`."""
     parts = [_INTRODUCTION]
-    titles = {RunSettings: "Every bundle", RecipeSettings: "The default recipe", BundleSettings: "Bundle by bundle"}
-    for group, title in titles.items():
+    for group, title in _TITLES.items():
         rows = [
             (f"`{name}`", allowed_values(name), _shown(default), group.model_fields[name].description or "")
             for name, default in defaults(group).items()
