@@ -23,7 +23,7 @@ CACHE_ENTRIES = {
     "models": rf"{_DIGEST}\.onnx",
     "precision": _DIGEST,
     "rankings": rf"{_DIGEST}\.npz",
-    "checks": rf"(?:contact_sheet|{_DIGEST})\.png|[\w-]+\.sqlite(?:-\w+)?",
+    "checks": rf"(?:contact_sheet|{_DIGEST})\.png|patients-[0-9a-f]+\.csv|[\w-]+\.sqlite(?:-\w+)?",
 }
 """The cache's folders, and the paths that monai-surg writes in each. Nothing else there is ever deleted."""
 

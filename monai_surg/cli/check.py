@@ -1,6 +1,7 @@
 """`monai-surg check`."""
 
 import json
+from collections import defaultdict
 from pathlib import Path
 from typing import Annotated, Any
 
@@ -18,6 +19,7 @@ _SHEET = "contact_sheet"
 def check(
     data: Data,
     unlabelled: Annotated[Path | None, typer.Option(help="Videos or frames to search for held-out patients.")] = None,
+    exclude: Annotated[Path | None, typer.Option(help="A CSV of times in the videos to leave out.")] = None,
     classes: Annotated[str | None, typer.Option(help="The classes to count and draw, with commas.")] = None,
     sheet: Annotated[
         Path | None,
@@ -26,14 +28,15 @@ def check(
     data_options: DataOptions = None,
     as_json: Json = False,
 ) -> None:
-    """Say what is in the data and what is wrong with it, and draw a contact sheet. No file of yours is changed."""
+    """Say what is in the data and what is wrong with it, with a contact sheet and a table of patients."""
     from monai_surg.data.checks.overview import check_data
     from monai_surg.files import cache_folder
 
     if sheet and (sheet.exists() or sheet.suffix.lower() not in (".jpg", ".jpeg", ".png")):
         raise UserError(f"{sheet} cannot take the contact sheet. Give a .jpg or .png file that does not exist yet.")
     sheet = sheet or cache_folder("checks") / f"{_SHEET}.png"
-    report = check_data(data, unlabelled=unlabelled, classes=classes, sheet=sheet, **parse_data_options(data_options))
+    options = parse_data_options(data_options)
+    report = check_data(data, unlabelled=unlabelled, exclude=exclude, classes=classes, sheet=sheet, **options)
     if as_json:
         print(json.dumps(report, indent=2))
     else:
@@ -66,6 +69,12 @@ def _show(report: dict[str, Any]) -> None:
         classes.add_row(name, *(f"{n:,}" for n in (found["patients"], *found["frames"].values(), found["pixels"])))
     console.print("", splits, "", classes, "")
 
+    by_source = defaultdict(list)
+    for patient, sources in report["inferred_from"].items():
+        by_source[" and ".join(sources)].append(patient)
+    for source, patients in by_source.items():
+        line(f"Patients named by {source}: {some_of(patients, 10)}")
+    line(f"Table of files and patients: {report['patient_table']}")
     for note in report["notes"]:
         line(f"Note: {note}")
     if report["contact_sheet"]:

@@ -5,8 +5,12 @@ import unicodedata
 from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass, field
 from pathlib import Path
+from typing import TYPE_CHECKING
 
 from monai_surg.errors import UserError, suggest
+
+if TYPE_CHECKING:
+    from monai_surg.data.roster import Roster
 
 BACKGROUND = "background"
 
@@ -70,6 +74,7 @@ class Catalogue:
         layout: the name of the format that they were read from.
         notes: what was assumed or passed over in reading, for the user to see.
         written_splits: the splits that the user wrote down, by patient. Some of these patients may have no frames.
+        roster: how each file's patient was found, for the table of patients and for naming unlabelled files.
     """
 
     records: tuple[Record, ...]
@@ -77,6 +82,12 @@ class Catalogue:
     layout: str
     notes: tuple[str, ...] = ()
     written_splits: Mapping[str, str] = field(default_factory=dict)
+    roster: "Roster | None" = field(default=None, compare=False, repr=False)
+
+    def held_out_patients(self) -> set[str]:
+        """The validation and test patients, including those who are written down but have no frames."""
+        splits = {**self.written_splits, **{record.patient: record.split for record in self.records}}
+        return {patient for patient, split in splits.items() if split in ("val", "test")}
 
     def find_classes(self, names: str | Sequence[str] | None) -> tuple[str, ...]:
         """Return the data's own spelling of each name, given as a sequence or with commas. None means all."""

@@ -14,7 +14,8 @@ from monai_surg.data.options import ReadOptions, how_to_set
 from monai_surg.data.reading.combining import combine
 from monai_surg.data.reading.layout import MASK_FOLDERS, Layout, Reading, entries, folders, named
 from monai_surg.data.reading.mask_values import settle_empty_masks
-from monai_surg.data.reading.people import apply_split_file, find_patients
+from monai_surg.data.roster import Roster
+from monai_surg.data.split_file import apply_split_file
 from monai_surg.data.splits import split_conflicts
 from monai_surg.data.tables import well_formed
 from monai_surg.data.unlabelled import FRAME_SUFFIXES
@@ -52,12 +53,15 @@ def inspect_catalogue(
         raise UserError("No data was given. Give a folder of frames and masks.")
     if len({root.resolve() for root in roots}) < len(roots):
         raise UserError(f"The same data is given twice in {', '.join(map(str, roots))}. Give each data set once.")
-    catalogue = combine([(root, _read(root, reading, alone=len(roots) == 1)) for root in roots], reading)
-    reading.problems += split_conflicts(record for record in catalogue.records if record.patient)
-    return replace(catalogue, notes=tuple(dict.fromkeys(reading.notes))), list(dict.fromkeys(reading.problems))
+    roster = Roster(reading.options)
+    catalogue = combine([(root, _read(root, reading, roster, alone=len(roots) == 1)) for root in roots], reading)
+    conflicts = split_conflicts(record for record in catalogue.records if record.patient)
+    problems = [*roster.problems, *roster.questions(catalogue.records), *reading.problems, *conflicts]
+    notes = tuple(dict.fromkeys([*reading.notes, *roster.notes]))
+    return replace(catalogue, notes=notes, roster=roster), list(dict.fromkeys(problems))
 
 
-def _read(root: Path, reading: Reading, *, alone: bool) -> Catalogue:
+def _read(root: Path, reading: Reading, roster: Roster, *, alone: bool) -> Catalogue:
     root, layout = _recognise(root, reading)
     problems_before = len(reading.problems)
     with well_formed(root, f"in the {layout.name} layout"):
@@ -66,14 +70,17 @@ def _read(root: Path, reading: Reading, *, alone: bool) -> Catalogue:
         raise _no_masks(root)
     home = root if root.is_dir() else root.parent
     records = _distinct(catalogue.records, root, reading)
-    records = find_patients(records, home, reading, use_tables=not layout.lists_patients, alone=alone)
+    records, written = roster.identify(records, home, listed=layout.lists_patients, alone=alone)
+    if layout.lists_splits:
+        written = {record.patient: record.split for record in records if record.split}
     if reading.options.split == "new":
-        records = [replace(record, split=None) for record in records]
+        records, written = [replace(record, split=None) for record in records], {}
     elif catalogue.layout != RESTORED:
-        records = apply_split_file(records, home, reading, typed=not layout.may_lack_patients)
+        records, listed = apply_split_file(records, home, reading, typed=not layout.may_lack_patients)
+        written |= listed
     if catalogue.layout != RESTORED or reading.options.empty_masks:
         records = settle_empty_masks(records, root, reading, every_frame=layout.exports_every_frame)
-    return replace(catalogue, records=tuple(records))
+    return replace(catalogue, records=tuple(records), written_splits=written)
 
 
 def _recognise(root: Path, reading: Reading) -> tuple[Path, Layout]:

@@ -3,6 +3,7 @@
 import re
 from collections.abc import Mapping
 from dataclasses import dataclass, field, fields
+from pathlib import Path
 from typing import Any, Self
 
 from monai_surg.errors import UserError, suggest
@@ -28,6 +29,7 @@ class ReadOptions:
 
     Args:
         layout: the name of a layout, in place of recognising one.
+        patients: a table of files and patients, in place of those in the data's folders.
         patient_pattern: searched for in each frame's name; its first group, or else the match, is the patient.
         merge: the new name of each class that is merged.
         rename: the same, applied first.
@@ -39,6 +41,7 @@ class ReadOptions:
     """
 
     layout: str | None = None
+    patients: Path | None = None
     patient_pattern: re.Pattern[str] | None = None
     merge: Mapping[str, str] = field(default_factory=dict)
     rename: Mapping[str, str] = field(default_factory=dict)
@@ -61,6 +64,8 @@ class ReadOptions:
 def _parse(name: str, value: Any) -> Any:
     if name in _FORMS:
         return _new_names(name, value)
+    if name == "patients":
+        return Path(str(value)).expanduser()
     if name == "patient_pattern":
         try:
             return re.compile(str(value))

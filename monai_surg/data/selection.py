@@ -1,9 +1,9 @@
 """Which frames a run trains on, which it is scored on, and which it must never see."""
 
 import logging
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, replace
-from functools import cache, cached_property
+from functools import cached_property
 from pathlib import Path
 from typing import Any
 
@@ -12,15 +12,13 @@ import numpy as np
 from monai_surg.data.catalogue import Catalogue, Record
 from monai_surg.data.checks.findings import check_for_training
 from monai_surg.data.checks.leaks import HeldOutFrames
-from monai_surg.data.frames import is_video
-from monai_surg.data.hashing import digest, file_digest, sampled_digest
-from monai_surg.data.intervals import Intervals, read_intervals
+from monai_surg.data.hashing import digest, file_digest
+from monai_surg.data.intervals import Intervals, read_exclusions
 from monai_surg.data.loading import read_catalogue
 from monai_surg.data.masks import mask_digest
 from monai_surg.data.splits import assign_splits, by_patient, hold_out, shuffled, take_fraction
 from monai_surg.data.unlabelled import read_unlabelled, without_patients
 from monai_surg.errors import UserError
-from monai_surg.media.video import frame_times
 
 logger = logging.getLogger(__name__)
 
@@ -52,18 +50,10 @@ class Selection:
     @cached_property
     def fingerprint(self) -> str:
         """A hash of the frames, the masks and their roles that holds nothing of their names."""
-        return self._fingerprint(file_digest)
-
-    @property
-    def sampled_fingerprint(self) -> str:
-        """The fingerprint as format 1 of the resume state holds it, in which large files were only sampled."""
-        return self._fingerprint(cache(sampled_digest))
-
-    def _fingerprint(self, hash_file: Callable[[Path], str]) -> str:
         return digest(
             self.classes,
             *(
-                sorted(digest(hash_file(r.image), r.frame, r.mask and mask_digest(r.mask)) for r in records)
+                sorted(digest(file_digest(r.image), r.frame, r.mask and mask_digest(r.mask)) for r in records)
                 for records in (self.labelled, self.unlabelled, self.validation)
             ),
         )
@@ -121,11 +111,13 @@ def select_data(
             raise UserError("--all-patients leaves nobody to validate on. Leave out either it or val_patients.")
         catalogue = assign_splits(catalogue, val_patients=())
     wanted = catalogue.find_classes(classes)
+    held_out = catalogue.held_out_patients()
+    raw = read_unlabelled(Path(unlabelled_dir), rate=unlabelled_rate, catalogue=catalogue) if unlabelled_dir else []
+    intervals = read_exclusions(Path(exclude), (*catalogue.records, *raw)) if exclude else Intervals(())
+    raw, left_out = without_patients(intervals.outside(raw), held_out)
+    raw = [replace(record, name=f"unlabelled/{record.name}") for record in raw]
+    catalogue = replace(catalogue, records=intervals.outside(catalogue.records), notes=(*catalogue.notes, *left_out))
     unseen = tuple(record for record in catalogue.records if record.split != "train")
-    held_out = {record.patient for record in unseen}
-    raw = read_unlabelled(Path(unlabelled_dir), rate=unlabelled_rate) if unlabelled_dir else []
-    intervals = _read_exclusions(Path(exclude), (*catalogue.records, *raw)) if exclude else None
-    raw = [replace(record, name=f"unlabelled/{record.name}") for record in without_patients(raw, held_out)]
     pixels = check_for_training(catalogue, raw)
 
     enough = all if merged else any
@@ -136,9 +128,7 @@ def select_data(
     labelled = take_fraction([r for r in annotated if r.patient not in unused], labelled_fraction, seed)
     taken = set() if fixed_pool else {record.name for record in labelled}
     pool = [replace(r, mask=None) for r in catalogue.records if r.patient not in unused and r.name not in taken]
-    pool += without_patients(raw, dropped)
-    if intervals:
-        pool = _outside(pool, intervals)
+    pool = [*intervals.outside(pool), *(record for record in raw if record.patient not in dropped)]
     validation, test = ([record for record in annotated if record.split == split] for split in ("val", "test"))
     where = dataset_dir if isinstance(dataset_dir, str | Path) else ", ".join(map(str, dataset_dir))
     if not validation and not all_patients and len(by_patient(labelled)) > 1:
@@ -164,17 +154,3 @@ def select_data(
     return Selection(
         present, tuple(labelled), tuple(unlabelled), tuple(validation), tuple(test), unseen, pixels, merged
     )
-
-
-def _read_exclusions(table: Path, records: Sequence[Record]) -> Intervals:
-    intervals = read_intervals(table)
-    if unmatched := intervals.unmatched(filter(is_video, {record.image for record in records})):
-        raise UserError(f"{table} names {', '.join(unmatched)}, which is not among the videos. Correct or remove it.")
-    return intervals
-
-
-def _outside(records: Sequence[Record], intervals: Intervals) -> list[Record]:
-    """Leave out the frames of videos whose time lies in one of the intervals."""
-    videos = filter(is_video, {record.image for record in records})
-    covered = {video: intervals.covers(video, frame_times(video)) for video in videos}
-    return [record for record in records if record.image not in covered or not covered[record.image][record.frame]]

@@ -10,8 +10,8 @@ import numpy as np
 from monai_surg.data.catalogue import Catalogue, Record, split_names
 from monai_surg.data.hashing import digest
 from monai_surg.data.options import how_to_set
-from monai_surg.data.patients import patient_key
-from monai_surg.errors import UserError, refuse, suggest
+from monai_surg.data.patients import find_patient
+from monai_surg.errors import UserError, refuse, some_of, suggest
 
 _PATIENTS_FOR_A_TEST_SET = 10
 _RUN_LENGTH = 32  # sampled frames that share one seek into a video
@@ -76,8 +76,13 @@ def assign_splits(catalogue: Catalogue, *, seed: int = 0, val_patients: Sequence
             splits |= _draw(patients, own, catalogue.written_splits, seed)
         if "val" not in map(splits.get, labelled):  # each data set is one patient
             splits |= _draw(list(labelled), splits, catalogue.written_splits, seed)
+    notes = catalogue.notes
+    if val_patients is None and (
+        moved := [p for p, split in splits.items() if (own.get(p), split) == ("train", "val")]
+    ):
+        notes += (f"The data has no validation set, so {some_of(sorted(moved))} of its training patients form one.",)
     records = tuple(replace(record, split=splits.get(record.patient, "train")) for record in catalogue.records)
-    return replace(catalogue, records=records)
+    return replace(catalogue, records=records, notes=notes)
 
 
 def hold_out(catalogue: Catalogue, test_patients: Sequence[str] | None) -> Catalogue:
@@ -88,12 +93,12 @@ def hold_out(catalogue: Catalogue, test_patients: Sequence[str] | None) -> Catal
 
 
 def _find(setting: str, names: Sequence[str], patients: list[str], otherwise: str) -> list[str]:
-    known = {patient_key(patient): patient for patient in patients}
-    wanted = split_names(str(names) if isinstance(names, int) else names)
-    for name in wanted:
-        if patient_key(name) not in known:
+    found = []
+    for name in split_names(str(names) if isinstance(names, int) else names):
+        if (patient := find_patient(name, patients)) is None:
             raise UserError(f"{setting} names '{name}', who {otherwise}.{suggest(name, patients)}")
-    return [name if name in patients else known[patient_key(name)] for name in wanted]
+        found.append(patient)
+    return found
 
 
 def _draw(patients: list[str], own: dict[str, str], written: Mapping[str, str], seed: int) -> dict[str, str]:

@@ -26,9 +26,15 @@ class NoHeaderError(UserError):
 
 
 class Row(dict[str, str]):
-    """The stripped cells of one row, by column. `where` names the file and the line, for messages."""
+    """The stripped cells of one row, by column.
+
+    Attributes:
+        where: names the file and the line, for messages.
+        others: the headings of the table's columns that were not asked for.
+    """
 
     where: str
+    others: Sequence[str] = ()
 
 
 def read_text(path: Path) -> str:
@@ -67,13 +73,18 @@ def well_formed(path: Path, what: str) -> Iterator[None]:
 
 
 def read_table(
-    path: Path, columns: Mapping[str, Sequence[str]], optional: Collection[str] = (), may_be_empty: Collection[str] = ()
+    path: Path,
+    columns: Mapping[str, Sequence[str]],
+    optional: Collection[str] = (),
+    may_be_empty: Collection[str] = (),
+    skip: re.Pattern[str] | None = None,
 ) -> list[Row]:
     """Return the rows of a CSV file, with the wanted `columns`, each given with its other names.
 
     The separator may be a comma, semicolon, tab or bar. Case, spaces and punctuation in a heading do not matter.
     Titles above the header, empty rows, `#` comments, repeated headers and other columns are passed over.
     A column in `optional` may be absent or have empty cells, which read as "". One in `may_be_empty` must be there.
+    A row whose first filled cell matches `skip`, such as a row of totals, is passed over.
     """
     text = read_text(path)
     names = {heading_key(alias): column for column, aliases in columns.items() for alias in (column, *aliases)}
@@ -84,14 +95,17 @@ def read_table(
         for _, (line, header) in zip(range(_HEADER_WITHIN), rows, strict=False):
             found = [names.get(heading_key(cell)) for cell in header]
             if set(required) <= set(found):
+                exact = {heading_key(cell) for cell in header} & set(columns)  # these outrank their other names
+                found = [None if f in exact and heading_key(h) != f else f for h, f in zip(header, found, strict=True)]
+                others = [heading for heading, column in zip(header, found, strict=True) if heading and not column]
                 for column in columns:
                     if found.count(column) > 1:
                         twins = " and ".join(f"'{h}'" for h, f in zip(header, found, strict=True) if f == column)
                         raise UserError(f"{path}, line {line}: {twins} could each be the {column}. Keep one of them.")
                 return [
-                    _row(f"{path}, line {line}", cells, found, columns, filled)
+                    _row(f"{path}, line {line}", cells, found, columns, filled, others)
                     for line, cells in rows
-                    if cells != header
+                    if cells != header and not (skip and skip.fullmatch(next(filter(None, cells))))
                 ]
     raise NoHeaderError(f"{path} has no header with the columns {', '.join(required)}. Add one above the first row.")
 
@@ -113,13 +127,18 @@ def _split(path: Path, text: str, separator: str) -> Iterator[tuple[int, list[st
 
 
 def _row(
-    where: str, cells: list[str], found: list[str | None], columns: Collection[str], required: Sequence[str]
+    where: str,
+    cells: list[str],
+    found: list[str | None],
+    columns: Collection[str],
+    required: Sequence[str],
+    others: Sequence[str],
 ) -> Row:
     if any(cells[len(found) :]):
         raise UserError(f"{where} has more cells than the header. Put quotes around a cell that holds the separator.")
     row = Row(dict.fromkeys(columns, ""))
     row.update((column, cell) for column, cell in zip(found, cells, strict=False) if column)
-    row.where = where
+    row.where, row.others = where, others
     for column in required:
         if not row[column]:
             raise UserError(f"{where} has no {column}. Fill it in, or remove the row.")
@@ -129,9 +148,15 @@ def _row(
 def write_csv(path: Path, table: "pd.DataFrame") -> None:
     """Write a table atomically. Text that a spreadsheet would run as a formula gets a leading apostrophe."""
     with atomic(path) as scratch:
-        safe = table.round(6).map(_as_text).rename(columns=_as_text)
+        safe = table.round(6).map(as_text).rename(columns=as_text)
         safe.to_csv(scratch, index=False, quoting=csv.QUOTE_NONNUMERIC, encoding="utf-8")
 
 
-def _as_text(cell: object) -> object:
+def from_text(cell: str) -> str:
+    """Undo `as_text`."""
+    return cell[1:] if cell.startswith("'") and cell[1:].lstrip().startswith(_FORMULA_STARTS) else cell
+
+
+def as_text(cell: object) -> object:
+    """Put an apostrophe before text that a spreadsheet would run as a formula."""
     return f"'{cell}" if isinstance(cell, str) and cell.lstrip().startswith(_FORMULA_STARTS) else cell

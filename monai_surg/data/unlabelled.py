@@ -1,26 +1,26 @@
 """Raw videos and frames as records without masks."""
 
-import logging
 from collections.abc import Collection, Sequence
 from pathlib import Path
 
-from monai_surg.data.catalogue import Record
+from monai_surg.data.catalogue import Catalogue, Record
 from monai_surg.data.frames import sample_frames
-from monai_surg.data.patients import Roster, patient_folder
-from monai_surg.errors import UserError
+from monai_surg.data.roster import Roster
+from monai_surg.errors import UserError, refuse, some_of
 from monai_surg.media.images import IMAGE_SUFFIXES, list_files, name_below
 from monai_surg.media.video import VIDEO_SUFFIXES
-
-logger = logging.getLogger(__name__)
 
 FRAME_SUFFIXES = IMAGE_SUFFIXES | VIDEO_SUFFIXES
 
 
-def read_unlabelled(source: Path, *, rate: float = 1.0) -> list[Record]:
-    """List the frames in a file or below a folder, taking `rate` frames a second from videos.
+def read_unlabelled(source: Path, *, rate: float = 1.0, catalogue: Catalogue | None = None) -> list[Record]:
+    """List the frames in a file or below a folder.
 
-    The patient is the first folder below `source` that is not called `videos`, `train` or the like, or else the
-    file's own name.
+    Args:
+        source: the file or the folder.
+        rate: the frames a second to take from videos.
+        catalogue: annotated data. A file that is named after one of its patients, or given to one by its table,
+            is theirs.
     """
     if not rate > 0:
         raise UserError(f"The rate for unlabelled video is {rate}. Give a number of frames a second above 0.")
@@ -32,24 +32,26 @@ def read_unlabelled(source: Path, *, rate: float = 1.0) -> list[Record]:
     records, taken = [], set()
     for path in files:
         name = name_below(path, root)
-        patient = patient_folder(name) or name.rpartition("/")[2]
         if name in taken:  # the same stem with another suffix
             name = path.relative_to(root).as_posix()
         taken.add(name)
         indices = sample_frames(path, rate)
         if indices is None:
-            records.append(Record(name, patient, path))
+            records.append(Record(name, "", path))
         else:
-            records += [Record(f"{name}/{index:06d}", patient, path, index) for index in indices]
+            records += [Record(f"{name}/{index:06d}", "", path, index) for index in indices]
+    catalogue = catalogue or Catalogue((), (), "")
+    roster = catalogue.roster or Roster()
+    before = len(roster.problems)
+    records = roster.identify_raw(records, root, catalogue)
+    refuse(roster.problems[before:])
     return records
 
 
-def without_patients(records: Sequence[Record], patients: Collection[str]) -> list[Record]:
-    """Leave out the records that are named after one of `patients`, such as `video17_part2.mp4`, and say so."""
-    roster = Roster(patients)
-    named = [roster.named_in(record.name, record.patient) for record in records]
-    if left_out := set().union(*named):
-        logger.warning(
-            f"Left out of the unlabelled data, as named after held-out patients: {', '.join(sorted(left_out))}."
-        )
-    return [record for record, found in zip(records, named, strict=True) if not found]
+def without_patients(records: Sequence[Record], patients: Collection[str]) -> tuple[list[Record], list[str]]:
+    """Return the records of everybody else, and a note of the files that were left out, if any were."""
+    left_out = {record.image: record.patient for record in records if record.patient in patients}
+    by_patient = {patient: file for file, patient in reversed(left_out.items())}
+    shown = some_of([f"{file.name} of '{patient}'" for patient, file in sorted(by_patient.items())], 10)
+    note = f"Left out of the unlabelled data, as held-out patients': {len(left_out)} file(s), such as {shown}."
+    return [record for record in records if record.image not in left_out], [note] * bool(left_out)

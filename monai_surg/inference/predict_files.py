@@ -106,6 +106,7 @@ def _predict_videos(
     predictor: Predictor, folders: dict[Path, Path], settings: PredictSettings, summary: Summary
 ) -> None:
     for table in filter(None, (settings.intervals, settings.exclude)):
+        table.require_within(folders)
         if unmatched := table.unmatched(folders):
             logger.warning(f"The intervals name videos that are not in the input: {', '.join(unmatched)}")
     for path, out in folders.items():

@@ -14,7 +14,8 @@ import numpy as np
 from monai_surg.data.catalogue import Record
 from monai_surg.data.frames import frame_count, is_video, read_frames
 from monai_surg.data.intervals import Intervals
-from monai_surg.data.patients import patient_folder
+from monai_surg.data.patients import patient_key
+from monai_surg.data.roster import patients_of
 from monai_surg.data.splits import evenly
 from monai_surg.data.unlabelled import FRAME_SUFFIXES
 from monai_surg.errors import UserError
@@ -52,12 +53,12 @@ def import_frames(
     """Add up to `count` varied, sharp and lit frames of each patient in `source`. Doing it again adds nothing.
 
     Args:
-        patient: whose the files are. Otherwise it is the first folder below `source`, or a video's own name.
+        patient: whose the files are. Otherwise their paths or `patients.csv` say.
         exclude: times of the videos to leave out.
     """
-    files = _by_patient(source, studies.folder, patient)
-    if exclude and (unmatched := exclude.unmatched([path for paths in files.values() for path in paths])):
-        raise UserError(f"--exclude names {', '.join(unmatched)}, which is not among the videos. Correct or remove it.")
+    files = _by_patient(source, studies, patient)
+    if exclude:
+        exclude.require_fit(path for paths in files.values() for path in paths)
     studies.create()
     done = Imported()
     for name, paths in track(files.items(), "Importing", len(files)):
@@ -78,26 +79,21 @@ def import_frames(
     return done
 
 
-def _by_patient(source: Path, studies: Path, patient: str | None) -> dict[str, dict[Path, str]]:
+def _by_patient(source: Path, studies: Store, patient: str | None) -> dict[str, dict[Path, str]]:
     """Each patient's files, with the part of a frame's id that tells them apart."""
     files = [source] if source.is_file() else list_files(source, FRAME_SUFFIXES)
-    files = [path for path in files if is_video(path) or studies not in path.resolve().parents]
+    files = [path for path in files if is_video(path) or studies.folder not in path.resolve().parents]
     if not files:
         raise UserError(f"{source} holds no videos or frames. Give a video, or a folder with one for each operation.")
+    root = source if source.is_dir() else source.parent
+    known = {record.patient for record in studies.records()}
+    patients = dict.fromkeys(files, patient) if patient else patients_of(files, root, known=known)
     groups: dict[str, dict[Path, str]] = defaultdict(dict)
-    for path in files:
-        name = name_below(path, source if source.is_dir() else source.parent)
-        file = name.rpartition("/")[2]
-        if patient:
-            whose, rest = patient, name
-        elif whose := patient_folder(name):
-            rest = f"/{name}".partition(f"/{whose}/")[2]
-        elif is_video(path):
-            whose, rest = file, ""
-        else:
-            whose, _, rest = file.rpartition(SEPARATOR)
-        if not whose:
-            raise UserError(f"{path} does not say whose it is. Give each patient a folder, or give --patient.")
+    for path, whose in patients.items():
+        name = name_below(path, root)
+        starts = ((name[: found.start()], name[found.end() :]) for found in re.finditer(f"/|{SEPARATOR}|$", name))
+        own = (rest for start, rest in starts if patient_key(start.rpartition("/")[2]) == patient_key(whose))
+        rest = name if patient else next(own, name)
         groups[_plain(whose)][path] = rest and _plain(rest)
     return groups
 

@@ -6,7 +6,7 @@ from dataclasses import replace
 
 from monai_surg.data.catalogue import Record
 from monai_surg.data.patients import patient_key
-from monai_surg.data.reading.people import read_split_file
+from monai_surg.data.split_file import read_split_file
 from monai_surg.data.splits import shuffled
 from monai_surg.errors import UserError
 from monai_surg.files import write_json

@@ -1,11 +1,13 @@
 from pathlib import Path
 
+import numpy as np
 import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
 from monai_surg.data.intervals import Interval, Intervals, parse_time, read_intervals
 from monai_surg.errors import UserError
+from tests.videos import encode
 
 
 def table(tmp_path, text):
@@ -62,3 +64,33 @@ def test_clock_times(hours, minutes, milliseconds):
 def test_mistakes_are_named(tmp_path, text, message):
     with pytest.raises(UserError, match=message):
         table(tmp_path, text)
+
+
+@pytest.mark.parametrize("heading", ["operation", "Recording", "Case No", "file name"])
+def test_the_videos_column_has_many_names_and_totals_are_no_interval(tmp_path, heading):
+    found = table(
+        tmp_path, f"{heading},start,end,duration\nop1.mp4,0,10,10\nop2.mp4,50,60,10\nTotal,50,70,20\n,,Sum:,20"
+    )
+    assert found.rows == (Interval("op1.mp4", 0, 10), Interval("op2.mp4", 50, 60))
+
+
+def test_an_unknown_column_may_name_the_videos(tmp_path):
+    with pytest.raises(UserError, match=r"column 'Film'.*Head it 'video'.*'note'"):
+        table(tmp_path, "Film,start,end\nop1,0,10\n")
+    assert table(tmp_path, "video,start,end\nop1,0,10\n").rows == (Interval("op1", 0, 10),)
+    assert table(tmp_path, "note,start,end\nop1,0,10\n").rows == (Interval("", 0, 10),)
+
+
+@pytest.mark.parametrize(
+    "times", ["00:10:00,00:20:00", "0:00:00,0:20:00", "0:10:00,1:02:30", "0.006944444,0.013888889"]
+)
+def test_times_that_a_spreadsheet_may_have_changed_are_refused(tmp_path, times):
+    with pytest.raises(UserError, match=r"spreadsheet.*in seconds"):
+        table(tmp_path, f"start,end\n{times}\n")
+
+
+def test_an_interval_past_the_end_of_its_video_is_refused(tmp_path):
+    video = encode(tmp_path / "op1.mp4", [np.zeros((16, 32, 3), np.uint8)] * 30, rate=1)
+    table(tmp_path, "video,start,end\nop1,0:10,5:00\n").require_fit([video])
+    with pytest.raises(UserError, match="from 600 s, but op1 lasts only 30 s"):
+        table(tmp_path, "video,start,end\nop1,0:10:00,0:10:05\n").require_fit([video])

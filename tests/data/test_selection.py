@@ -4,7 +4,6 @@ import shutil
 import pytest
 
 from monai_surg.data import select_data
-from monai_surg.data.patients import Roster
 from monai_surg.data.synthetic import draw_scene, write_dataset
 from monai_surg.errors import UserError
 from monai_surg.media.images import read_values, write_image
@@ -55,21 +54,6 @@ def test_one_patient_or_a_class_without_pixels_is_refused(tmp_path):
     with pytest.raises(UserError, match=r"No training mask .* shows spleen"):
         select_data(root, classes="liver,spleen")
     assert "spleen" not in select_data(root).classes
-
-
-@pytest.mark.parametrize(
-    ("name", "patient", "expected"),
-    [
-        ("ward2/case07/000003", "ward2", {"case07"}),
-        ("Case 7_part2/000003", "Case 7_part2", {"case07"}),
-        ("stills/CASE-07_0040", "stills", {"case07"}),
-        ("case071/000003", "case071", set()),
-        ("03/000153", "03", {"3"}),
-        ("other/000003", "other", set()),
-    ],
-)
-def test_a_patient_is_recognised_in_a_raw_files_name_however_it_is_typed(name, patient, expected):
-    assert Roster(["case07", "3", "153"]).named_in(name, patient) == expected
 
 
 def test_a_table_of_times_may_list_a_held_out_video_that_lies_in_a_wards_folder(dataset, tmp_path):

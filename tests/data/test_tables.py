@@ -26,7 +26,7 @@ def test_whatever_a_spreadsheet_saves_is_read_back(tmp_path_factory, rows, separ
     ("content", "message"),
     [
         (b"a.png,p1\n", "no header"),
-        (b"image,patient,case\n", "'patient' and 'case'"),
+        (b"image,patient,Patient\n", "'patient' and 'Patient'"),
         (b"image,patient\n\na.png,\n", "line 3 has no patient"),
         (b"image,patient\na.png,Doe, J\n", "line 2 has more cells"),
         (b"image,patient\na.png,M\xfcller\n", "not UTF-8"),

@@ -58,7 +58,7 @@ def test_stills_need_a_patient_lose_their_tags_and_never_overwrite(tmp_path):
     tags, still, studies = PngImagePlugin.PngInfo(), tmp_path / "still.png", Store(tmp_path / "studies")
     tags.add_text("Title", "Quenby")
     Image.fromarray(scene(1)).save(still, pnginfo=tags)
-    with pytest.raises(UserError, match="does not say whose"):
+    with pytest.raises(UserError, match="Nothing names the patient"):
         import_frames(still, studies)
     import_frames(still, studies, patient="p1")
     saved = studies.frame("p1__still").read_bytes()

@@ -9,6 +9,7 @@ from typing import Any
 from monai_surg.data.catalogue import Catalogue, Record
 from monai_surg.data.checks.contact_sheet import write_contact_sheet
 from monai_surg.data.checks.findings import examine
+from monai_surg.data.intervals import Intervals, read_exclusions
 from monai_surg.data.loading import Data, inspect_catalogue
 from monai_surg.data.splits import assign_splits, by_patient
 from monai_surg.data.unlabelled import read_unlabelled, without_patients
@@ -22,6 +23,7 @@ def check_data(
     data: Data,
     *,
     unlabelled: Path | None = None,
+    exclude: Path | None = None,
     classes: str | Sequence[str] | None = None,
     sheet: Path | None = None,
     **options: Any,
@@ -29,7 +31,10 @@ def check_data(
     """Read every frame and mask, and return the figures and every problem, in a form that JSON can hold.
 
     Args:
+        data: the path of each data set.
         unlabelled: videos and frames to search for copies of held-out frames.
+        exclude: a table of the times in the videos to leave out.
+        classes: those to count and draw.
         sheet: where to draw a contact sheet.
         options: those of `read_catalogue`.
     """
@@ -41,13 +46,19 @@ def check_data(
     raw: list[Record] = []
     if unlabelled:
         with collecting(problems):
-            held_out = {record.patient for record in catalogue.records if record.split != "train"}
-            raw = without_patients(read_unlabelled(unlabelled), held_out)
+            raw = read_unlabelled(unlabelled, catalogue=catalogue)
+    assert catalogue.roster
+    table = catalogue.roster.write_table((*catalogue.records, *raw))
+    intervals = Intervals(())
+    if exclude:
+        with collecting(problems):
+            intervals = read_exclusions(exclude, (*catalogue.records, *raw))
+    raw, notes = without_patients(intervals.outside(raw), catalogue.held_out_patients())
+    catalogue = replace(catalogue, records=intervals.outside(catalogue.records))
     findings = examine(catalogue, raw)
 
     labelled = [record for record in catalogue.records if record.name in findings.pixels]
     splits = {split: [record for record in catalogue.records if record.split == split] for split in _SPLITS}
-    notes = []
     training, validation = (by_patient(r for r in splits[split] if r.mask) for split in ("train", "val"))
     if not problems and not validation and len(training) > 1:
         notes.append("No validation patient has masks. To train, name some under 'val', or pass --all-patients.")
@@ -74,6 +85,8 @@ def check_data(
             split: {"patients": list(by_patient(some)), "frames": len(some), "masks": sum(bool(r.mask) for r in some)}
             for split, some in splits.items()
         },
+        "inferred_from": catalogue.roster.sources(catalogue.records),
+        "patient_table": str(table),
         "classes": figures,
         "notes": [*catalogue.notes, *notes],
         "problems": list(dict.fromkeys(problems + findings.problems)),

@@ -11,7 +11,7 @@ from monai_surg.data.catalogue import BACKGROUND, Annotation, Catalogue, Record,
 from monai_surg.data.frames import frame_shape
 from monai_surg.data.patients import split_named
 from monai_surg.data.reading.class_lists import meaning
-from monai_surg.data.reading.layout import Layout, Reading, entries, folders, listed_names, locate, patients_by_name
+from monai_surg.data.reading.layout import Layout, Reading, entries, folders, listed_names, locate
 from monai_surg.data.tables import read_document
 from monai_surg.errors import UserError
 from monai_surg.media.limits import require_few_classes
@@ -33,7 +33,7 @@ def read(root: Path, reading: Reading) -> Catalogue:
     names = listed_names([record.image for record in found], home)
     patients = [record.patient for record in found]
     if not all(patients):
-        patients = patients_by_name(names, root, reading)
+        patients = [""] * len(found)
     records = (replace(r, name=name, patient=patient) for r, name, patient in zip(found, names, patients, strict=True))
     return Catalogue(tuple(records), classes_of(classes), "COCO")
 

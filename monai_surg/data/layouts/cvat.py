@@ -6,9 +6,9 @@ from pathlib import Path
 
 from monai_surg.data.catalogue import BACKGROUND, Catalogue, Record, classes_of
 from monai_surg.data.frames import is_video
-from monai_surg.data.patients import patient_folder, patient_prefix, split_named
+from monai_surg.data.patients import split_named
 from monai_surg.data.reading.class_lists import colour_value, value_table
-from monai_surg.data.reading.layout import Layout, Reading, entries, folders, named, patients_by_name
+from monai_surg.data.reading.layout import Layout, Reading, entries, folders, named
 from monai_surg.data.reading.pairing import by_name, pair, with_values
 from monai_surg.data.tables import read_text
 from monai_surg.errors import UserError
@@ -21,13 +21,8 @@ def read(root: Path, reading: Reading) -> Catalogue:
     records: list[Record] = []
     for task in _tasks(root):
         found = _read_task(task, reading)
-        names = [record.name for record in found]
-        title = task.resolve().name
-        from_video = all(re.fullmatch(r"frame_\d+", r.name) or r.frame is not None for r in found)
-        if from_video or (task != root and not all(patient_folder(name) or patient_prefix(name) for name in names)):
-            patients = [title] * len(found)
-        else:
-            patients = patients_by_name(names, task, reading)
+        one_video = task == root and all(re.fullmatch(r"frame_\d+", r.name) or r.frame is not None for r in found)
+        patients = [task.resolve().name if one_video else ""] * len(found)
         prefix = "" if task == root else f"{task.name}/"
         records += [replace(r, name=prefix + r.name, patient=p) for r, p in zip(found, patients, strict=True)]
     classes = classes_of(name for record in records if record.mask for name in record.mask.covers)

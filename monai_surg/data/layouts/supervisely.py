@@ -6,7 +6,7 @@ from pathlib import Path
 
 from monai_surg.data.catalogue import BACKGROUND, Annotation, Catalogue, Record, classes_of
 from monai_surg.data.reading.class_lists import meaning
-from monai_surg.data.reading.layout import Layout, Reading, folders, patients_by_name
+from monai_surg.data.reading.layout import Layout, Reading, folders
 from monai_surg.data.reading.pairing import Files, by_name, pair
 from monai_surg.data.shapes import DRAWN_BACKGROUND, is_outline
 from monai_surg.data.tables import read_document, well_formed
@@ -37,13 +37,13 @@ def read(root: Path, reading: Reading) -> Catalogue:
         annotations |= by_name(list_files(folder / "ann", frozenset({".json"})), folder / "ann", reading, prefix)
     found = pair(images, annotations, reading)
     records = []
-    for record, patient in zip(found, patients_by_name([record.name for record in found], root, reading), strict=True):
+    for record in found:
         mask = None
         if record.mask:
             with collecting(reading.problems), well_formed(record.mask.path, "a Supervisely annotation"):
                 covers = _covers(record.mask.path, {item["title"] for item in listed}, classes)
                 mask = Annotation(record.mask.path, values, covers, "supervisely", detail) if covers else None
-        records.append(Record(record.name, patient, record.image, mask=mask, split=record.split))
+        records.append(Record(record.name, "", record.image, mask=mask, split=record.split))
     return Catalogue(tuple(records), classes, "Supervisely")
 
 

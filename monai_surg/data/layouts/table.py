@@ -57,4 +57,4 @@ def _names_masks(rows: list[Row]) -> bool:
     return any(row["mask"].lower().endswith(tuple(IMAGE_SUFFIXES)) for row in rows)
 
 
-LAYOUT = Layout("csv", recognises, read, order=80, reads_file=True, lists_patients=True)
+LAYOUT = Layout("csv", recognises, read, order=80, reads_file=True, lists_patients=True, lists_splits=True)

@@ -1,1 +1,1 @@
-"""What the layouts' readers share: pairing files, naming classes and finding patients."""
+"""What the layouts' readers share: pairing files, naming classes and joining data sets."""

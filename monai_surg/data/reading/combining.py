@@ -23,6 +23,7 @@ def combine(parts: Sequence[tuple[Path, Catalogue]], reading: Reading) -> Catalo
     spellings: dict[str, str] = {}
     sources = defaultdict(set)
     records: list[Record] = []
+    written = {}
     for source, ((_, part), title) in enumerate(zip(parts, _titles([root for root, _ in parts]), strict=True)):
         rename = _Renamer(names, part.classes)
         for record in part.records:
@@ -31,7 +32,10 @@ def combine(parts: Sequence[tuple[Path, Catalogue]], reading: Reading) -> Catalo
             sources[patient].add(source)
             mask = record.mask and rename(record.mask)
             number = source if title else record.source
-            records.append(Record(title + record.name, patient, record.image, record.frame, mask, record.split, number))
+            if (title, patient, mask) != ("", record.patient, record.mask):
+                record = replace(record, name=title + record.name, patient=patient, mask=mask, source=number)
+            records.append(record)
+        written |= {title * apart + name: split for name, split in part.written_splits.items()}
     shared = sorted(patient for patient, found in sources.items() if len(found) > 1)
     if shared and not reading.options.same_names:
         reading.notes.append(
@@ -39,7 +43,7 @@ def combine(parts: Sequence[tuple[Path, Catalogue]], reading: Reading) -> Catalo
             f"Set {how_to_set('same_names', 'different_patients')} if they are not."
         )
     layouts = " + ".join(dict.fromkeys(part.layout for _, part in parts))
-    written = {spellings.get(patient_key(name), name): split for name, split in reading.written_splits.items()}
+    written = {spellings.get(patient_key(name), name): split for name, split in written.items()}
     return Catalogue(tuple(records), classes, layouts, written_splits=written)
 
 

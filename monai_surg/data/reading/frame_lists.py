@@ -7,7 +7,7 @@ from pathlib import Path
 
 from monai_surg.data.catalogue import Annotation, Catalogue, Record, class_key
 from monai_surg.data.frames import frame_count
-from monai_surg.data.patients import split_named
+from monai_surg.data.patient_table import PATIENT_HEADINGS, SPLIT_HEADINGS, split_in
 from monai_surg.data.reading.layout import (
     IMAGE_FOLDERS,
     MASK_FOLDERS,
@@ -15,30 +15,22 @@ from monai_surg.data.reading.layout import (
     listed_names,
     locate,
     named,
-    patients_by_name,
 )
 from monai_surg.data.reading.mask_values import Table, name_values
 from monai_surg.data.reading.pairing import frame_index, pair
 from monai_surg.data.tables import Row
-from monai_surg.errors import UserError, collecting
+from monai_surg.errors import UserError, collecting, some_of
 
 _IMAGES = "image path, image file, image name, images, img, file, file name, file path, path, video path, video file"
 _MASKS = "mask path, mask file, mask name, masks, label, label path, label file, segmentation, seg"
 COLUMNS: Mapping[str, Sequence[str]] = {
     "image": _IMAGES.split(", "),
     "mask": _MASKS.split(", "),
-    "patient": ("patient id", "patient name", "case", "case id", "subject", "subject id", "surgery", "video id"),
-    "split": ("set", "subset", "partition"),
+    "patient": (*PATIENT_HEADINGS, "case", "case id", "case no", "case number", "surgery", "video id"),
+    "split": SPLIT_HEADINGS,
     "frame": ("frame index", "frame number", "frame no", "frame idx"),
     "classes": ("covers", "annotated classes", "labelled classes"),
 }
-
-
-def split_in(row: Row) -> str | None:
-    """Return a row's split, if it has one."""
-    if row["split"] and not split_named(row["split"]):
-        raise UserError(f"{row.where}: '{row['split']}' is not a split. Write train, val or test.")
-    return split_named(row["split"])
 
 
 def read_rows(path: Path, rows: list[Row], listed: Table | None, reading: Reading, layout: str) -> Catalogue:
@@ -48,8 +40,8 @@ def read_rows(path: Path, rows: list[Row], listed: Table | None, reading: Readin
     images = [locate(row["image"], image_bases) for row in rows]
     names = listed_names(images, home)
     patients = [row["patient"] for row in rows]
-    if not any(patients):
-        patients = patients_by_name(names, path, reading)
+    if rows and rows[0].others:
+        reading.notes.append(f"{path}: passed over the column(s) {some_of(rows[0].others, 6)}.")
     records: list[Record] = []
     annotated = {}
     for row, image, name, patient in zip(rows, images, names, patients, strict=True):
@@ -67,7 +59,7 @@ def read_rows(path: Path, rows: list[Row], listed: Table | None, reading: Readin
             if not patient and any(patients):
                 raise UserError(f"{row.where} has no patient. Fill it in, so that the split can go by patient.")
             for record in _records(row, name, image, mask, reading):
-                records.append(replace(record, patient=patient or record.patient, split=split_in(row) or record.split))
+                records.append(replace(record, patient=patient, split=split_in(row) or record.split))
                 annotated[record.name] = row
     records, classes = name_values(records, listed, home, reading)
     return Catalogue(tuple(_narrow(record, annotated[record.name]) for record in records), classes, layout)
@@ -84,7 +76,7 @@ def _records(row: Row, name: str, image: Path, mask: Path | None, reading: Readi
     if index is None:
         return []
     annotation = Annotation(mask, {}, (), detail=str(index) if frame_count(mask) else "null") if mask else None
-    return [Record(f"{name}/{index:06d}", name.rpartition("/")[2], image, index, annotation)]
+    return [Record(f"{name}/{index:06d}", "", image, index, annotation)]
 
 
 def _narrow(record: Record, row: Row) -> Record:

@@ -7,8 +7,6 @@ from pathlib import Path, PureWindowsPath
 
 from monai_surg.data.catalogue import Catalogue
 from monai_surg.data.options import ReadOptions
-from monai_surg.data.patients import patient_folder, patient_prefix
-from monai_surg.errors import some_of
 from monai_surg.media.images import is_hidden, name_below
 
 IMAGE_FOLDERS = ("images", "frames", "videos", "imgs", "img", "image", "imagestr")
@@ -24,14 +22,12 @@ class Reading:
         wanted: the classes asked for, which name the masks of a data set that has no names of its own.
         problems: what must be put right before training. A reader carries on past them.
         notes: what was assumed or passed over.
-        written_splits: the split that the user wrote down for each patient.
     """
 
     options: ReadOptions
     wanted: tuple[str, ...] = ()
     problems: list[str] = field(default_factory=list)
     notes: list[str] = field(default_factory=list)
-    written_splits: dict[str, str] = field(default_factory=dict)
 
 
 @dataclass(frozen=True)
@@ -46,7 +42,8 @@ class Layout:
         reads_file: whether the data may be given as one file, and not only as a folder.
         is_top_folder: whether a lone sub-folder that is recognised is the whole data set, as an archive unpacks it,
             and not its one patient, task or organ. By default it is unless its parent is recognised as well.
-        lists_patients: whether its own list names the patients, so that no other table is searched for them.
+        lists_patients: whether the user writes its patients, in a list. Their paths then cannot overrule them.
+        lists_splits: whether the user writes its splits, so that no training patient may be drawn for validation.
         exports_every_frame: whether frames get a mask though nobody annotated them, so that empty ones are ambiguous.
         may_lack_patients: whether its split file may name patients who have no frames yet.
         rivals_mask_folder: whether a folder of mask images beside it is a second set of masks to choose from.
@@ -59,6 +56,7 @@ class Layout:
     reads_file: bool = False
     is_top_folder: Callable[[Path], bool] | None = None
     lists_patients: bool = False
+    lists_splits: bool = False
     exports_every_frame: bool = False
     may_lack_patients: bool = False
     rivals_mask_folder: bool = False
@@ -101,14 +99,3 @@ def listed_names(paths: list[Path], base: Path) -> list[str]:
     if all(name.lower().startswith("images/") for name in names):
         return [name.partition("/")[2] for name in names]
     return names
-
-
-def patients_by_name(names: list[str], root: Path, reading: Reading) -> list[str]:
-    """Find the patients of an export that does not state them: in folders, or else in file names like `case3_0041`."""
-    patients = [patient_folder(name) for name in names]
-    prefixes = [patient_prefix(name) for name in names]
-    if len(set(patients)) < 2 and all(prefixes):
-        patients = prefixes
-    if any(patients) and not reading.options.patient_pattern:
-        reading.notes.append(f"{root}: the patients are taken from the paths: {some_of(sorted(set(patients) - {''}))}.")
-    return patients

@@ -10,7 +10,7 @@ from pathlib import Path
 from monai_surg.data.catalogue import Annotation, Record, Values, classes_of
 from monai_surg.data.frames import frame_count, is_video, sample_frames
 from monai_surg.data.options import how_to_set
-from monai_surg.data.patients import patient_folder, split_folder
+from monai_surg.data.patients import split_folder
 from monai_surg.data.reading.layout import Reading
 from monai_surg.errors import collecting, some_of
 from monai_surg.media.images import name_below
@@ -46,7 +46,7 @@ def by_name(paths: Iterable[Path], folder: Path, reading: Reading, prefix: str =
 def pair(images: Files, masks: Files, reading: Reading) -> list[Record]:
     """Return a record for every still, for every frame with a mask, and for one frame a second of each video or stack.
 
-    The masks' values have no names yet. A patient is a folder or a video, or else "".
+    The masks' values have no names yet. The records have no patients.
     """
     known = {name.casefold(): name for name in images} | {name: name for name in images}
     found: dict[str, dict[int | None, Path]] = defaultdict(dict)
@@ -61,12 +61,11 @@ def pair(images: Files, masks: Files, reading: Reading) -> list[Record]:
         with collecting(reading.problems):
             if (count := frame_count(image)) is None:
                 mask = Annotation(found[name][None], {}, ()) if None in found[name] else None
-                records.append(Record(name, patient_folder(name), image, mask=mask, split=split_folder(name)))
+                records.append(Record(name, "", image, mask=mask, split=split_folder(name)))
                 continue
             numbered = _number_masks(image, count, found[name], reading)
-            patient = patient_folder(name) or name.rpartition("/")[2]
             records += [
-                Record(f"{name}/{index:06d}", patient, image, index, numbered.get(index), split_folder(name))
+                Record(f"{name}/{index:06d}", "", image, index, numbered.get(index), split_folder(name))
                 for index in sorted({*numbered, *(sample_frames(image, 1) or ())})
             ]
     return records

@@ -8,7 +8,7 @@ from pathlib import Path
 from monai_surg.data.catalogue import Catalogue, Record
 from monai_surg.data.frames import read_frame
 from monai_surg.data.hashing import file_digest
-from monai_surg.data.patients import Roster, pseudonyms
+from monai_surg.data.patients import NameIndex, pseudonyms
 from monai_surg.data.splits import assign_splits
 from monai_surg.errors import UserError, suggest
 from monai_surg.files import read_json
@@ -47,9 +47,9 @@ def roles_in(run: Run, records: Sequence[Record]) -> dict[str, str]:
             roles[patient].add(role)
 
     by_size: dict[int, list[tuple[Path, str]]] = defaultdict(list)
-    datalist, roster = read_run_datalist(run), Roster(stand_ins)
+    datalist, roster = read_run_datalist(run), NameIndex((patient, patient) for patient in stand_ins)
     for item in (item for item in datalist["unlabelled"] if item["name"].startswith("unlabelled/")):
-        for patient in roster.named_in(item["name"], item["patient"]):
+        for patient in roster.named_in(item["name"]):
             roles[patient].add("train")
     for section, items in datalist.items():
         for patient in stand_ins.keys() & {item["patient"] for item in items}:

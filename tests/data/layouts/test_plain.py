@@ -135,15 +135,6 @@ def test_linked_patient_folders_are_followed(root, tmp_path):
     assert len(read_catalogue(root).records) == len(KEYS)
 
 
-def test_flat_folders_are_never_split_by_frame(tmp_path):
-    exports.flat(tmp_path)
-    with pytest.raises(UserError, match=r"patient_pattern=.*reads 'video01'"):
-        read_catalogue(tmp_path)
-    with pytest.raises(UserError, match="does not fit video02_f0"):
-        read_catalogue(tmp_path, patient_pattern="video01")
-    assert [r.patient for r in read_catalogue(tmp_path, patient_pattern="^([^_]+)_").records] == [p for p, _ in KEYS]
-
-
 def test_a_folder_named_after_a_split_is_not_a_patient(root):
     for kind in ("images", "masks"):
         for patient, split in (("video01", "train"), ("video02", "train"), ("video03", "Validation")):
@@ -157,7 +148,7 @@ def test_the_split_file(root):
     text(root / "split.json", {"seed": 3, "Training": ["video01"], "validation": ["Video02"], "test": "video03"})
     assert [record.split for record in read_catalogue(root).records[::2]] == ["train", "val", "test"]
     assert {record.split for record in read_catalogue(root, split="new").records} == {None}
-    text(root / "split.json", {"train": ["video01", "video02"], "val": ["video3"]})
+    text(root / "split.json", {"train": ["video01", "video02"], "val": ["vidoe03"]})
     with pytest.raises(UserError, match="Did you mean 'video03'"):
         read_catalogue(root)
     text(root / "split.json", {"train": ["video01", "video02"], "val": ["video02"]})
