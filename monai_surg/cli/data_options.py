@@ -14,7 +14,8 @@ DataOptions = Annotated[
         "--data",
         metavar="NAME=VALUE",
         help="How to read the data; repeatable. patient_pattern=REGEX, merge=a+b:new, rename=old:new, layout=NAME, "
-        "value_255=foreground|unlabelled, empty_masks=absent|unlabelled, first_frame=0|1, split=own|new, "
+        "value_255=foreground|unlabelled, empty_masks=absent|unlabelled, first_frame=0|1, mask_rate=NUMBER, "
+        "palette=indices|colours, split=own|new, "
         "same_names=same_patient|different_patients.",
     ),
 ]

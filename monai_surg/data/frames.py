@@ -7,8 +7,9 @@ from pathlib import Path
 import numpy as np
 
 from monai_surg.data.catalogue import Record
-from monai_surg.media.images import image_shape, read_image, suffix_of
-from monai_surg.media.medical import MEDICAL_SUFFIXES, read_header
+from monai_surg.media.dicom_video import is_dicom_video
+from monai_surg.media.images import image_shape, read_image, stack_length, suffix_of
+from monai_surg.media.medical import MEDICAL_SUFFIXES
 from monai_surg.media.video import VIDEO_SUFFIXES, frame_times, read_video_frames, sample_indices
 from monai_surg.threads import READERS
 
@@ -16,22 +17,21 @@ _STACK_FPS = 25  # stacks seldom state a rate that can be trusted
 
 
 def is_video(path: Path) -> bool:
-    return suffix_of(path) in VIDEO_SUFFIXES
+    """Whether a file is read through PyAV: a video, or DICOM with one inside."""
+    return suffix_of(path) in VIDEO_SUFFIXES or is_dicom_video(path)
 
 
 def readers_for(records: Iterable[Record]) -> int:
     """How many threads should read different patients at once. A stack is loaded whole, and only two are kept."""
     paths = (path for record in records for path in (record.image, record.mask and record.mask.path) if path)
-    return 1 if any(suffix_of(path) in MEDICAL_SUFFIXES for path in paths) else READERS
+    return 1 if any(suffix_of(path) in MEDICAL_SUFFIXES and not is_video(path) for path in set(paths)) else READERS
 
 
 def frame_count(path: Path) -> int | None:
     """Return the number of frames in a video or a stack, or None for a still."""
     if is_video(path):
         return len(frame_times(path))
-    if suffix_of(path) in MEDICAL_SUFFIXES and (frames := read_header(path).frames) > 1:
-        return frames
-    return None
+    return frames if (frames := stack_length(path)) > 1 else None
 
 
 def sample_frames(path: Path, rate: float) -> list[int] | None:

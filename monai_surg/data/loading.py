@@ -1,6 +1,8 @@
 """Recognising a data set's layout and reading it into a catalogue."""
 
+import os
 import pkgutil
+import re
 from collections.abc import Sequence
 from dataclasses import replace
 from importlib import import_module
@@ -10,22 +12,26 @@ from typing import Any
 from monai_surg.data import layouts
 from monai_surg.data.catalogue import Catalogue, Record, split_names
 from monai_surg.data.datalist import RESTORED
+from monai_surg.data.masks import mask_files
 from monai_surg.data.options import ReadOptions, how_to_set
 from monai_surg.data.reading.combining import combine
+from monai_surg.data.reading.finishing import fit_anamorphic, settle_empty_masks, with_added_classes
 from monai_surg.data.reading.layout import MASK_FOLDERS, Layout, Reading, entries, folders, named
-from monai_surg.data.reading.mask_values import settle_empty_masks
+from monai_surg.data.reading.unread import TABLE, explain_unread, frames_passed_over, passed_over
 from monai_surg.data.roster import Roster
 from monai_surg.data.split_file import apply_split_file
 from monai_surg.data.splits import split_conflicts
-from monai_surg.data.tables import well_formed
+from monai_surg.data.tables import read_document, well_formed
 from monai_surg.data.unlabelled import FRAME_SUFFIXES
 from monai_surg.errors import UserError, refuse, suggest
-from monai_surg.media.images import IMAGE_SUFFIXES, list_files
+from monai_surg.media.images import IMAGE_SUFFIXES, walk_files
 
 _DECLARED = [
     import_module(f"{layouts.__name__}.{found.name}").LAYOUT for found in pkgutil.iter_modules(layouts.__path__)
 ]
 LAYOUTS: dict[str, Layout] = {layout.name: layout for layout in sorted(_DECLARED, key=lambda layout: layout.order)}
+_FOLDERS_TRIED = 8
+_FRAMES = rf"(?i)({'|'.join(map(re.escape, FRAME_SUFFIXES))}|classes\.json|\.[ct]sv)$"
 
 Data = str | Path | Sequence[str | Path]
 
@@ -63,12 +69,15 @@ def inspect_catalogue(
 
 def _read(root: Path, reading: Reading, roster: Roster, *, alone: bool) -> Catalogue:
     root, layout = _recognise(root, reading)
-    problems_before = len(reading.problems)
+    problems_before, boxes_before = len(reading.problems), reading.boxes
     with well_formed(root, f"in the {layout.name} layout"):
         catalogue = layout.read(root, reading)
     if not any(record.mask for record in catalogue.records) and len(reading.problems) == problems_before:
-        raise _no_masks(root)
+        raise _no_masks(root, only_boxes=reading.boxes > boxes_before)
     home = root if root.is_dir() else root.parent
+    catalogue = with_added_classes(catalogue, home, reading)
+    if root.is_dir():
+        _account_for_files(root, layout, catalogue.records, reading)
     records = _distinct(catalogue.records, root, reading)
     records, written = roster.identify(records, home, listed=layout.lists_patients, alone=alone)
     if layout.lists_splits:
@@ -80,6 +89,8 @@ def _read(root: Path, reading: Reading, roster: Roster, *, alone: bool) -> Catal
         written |= listed
     if catalogue.layout != RESTORED or reading.options.empty_masks:
         records = settle_empty_masks(records, root, reading, every_frame=layout.exports_every_frame)
+    records = fit_anamorphic(records, reading)
+    reading.notes += frames_passed_over(records)
     return replace(catalogue, records=tuple(records), written_splits=written)
 
 
@@ -98,20 +109,27 @@ def _recognise(root: Path, reading: Reading) -> tuple[Path, Layout]:
                 root = inner
             elif not layout.recognises(root):
                 continue
-            masks = named(root, *MASK_FOLDERS) if layout.rivals_mask_folder and not forced else []
-            if any(list_files(folder, IMAGE_SUFFIXES) for folder in masks):
-                raise UserError(
-                    f"{root} has both annotations in the {name} layout and a folder of masks. "
-                    f"Set {how_to_set('layout', name)} or {how_to_set('layout', 'plain')}."
-                )
             return root, layout
     if forced:
         raise UserError(f"{root} is not in the {forced} layout. Leave that option out to have the layout recognised.")
-    if list_files(root, FRAME_SUFFIXES):
-        raise _no_masks(root)
-    raise UserError(
-        f"{root} is in no known layout. Give a folder with images/<patient>/ and masks/<patient>/, an unzipped export "
-        "of CVAT, COCO or Supervisely, a CSV or a MONAI datalist."
+    raise _no_layout(root)
+
+
+def _no_layout(root: Path) -> UserError:
+    """Say what was found in place of a known layout."""
+    for below in folders(root)[:_FOLDERS_TRIED]:
+        if name := next((name for name, layout in LAYOUTS.items() if layout.recognises(below)), None):
+            return UserError(
+                f"{root} is in no known layout, but {below} is in the {name} layout. Give that folder as the data, "
+                "and likewise each other data set."
+            )
+    if any(walk_files(root, FRAME_SUFFIXES)) or explain_unread(root):
+        return _no_masks(root)
+    if root.is_file() and root.suffix.lower() == ".json":
+        read_document(root)  # which names the fault, if it is not even JSON
+    return UserError(
+        f"{root} is in no known layout. Give a folder with images/<patient>/ and masks/<patient>/, or unpacked data "
+        f"in one of the layouts {', '.join(LAYOUTS)}."
     )
 
 
@@ -119,7 +137,39 @@ def _is_top_folder(inner: Path, layout: Layout) -> bool:
     return layout.is_top_folder(inner) if layout.is_top_folder else not layout.recognises(inner.parent)
 
 
-def _no_masks(root: Path) -> UserError:
+def _account_for_files(root: Path, layout: Layout, records: Sequence[Record], reading: Reading) -> None:
+    """Note every file that was not read. A second set of masks needs the user's choice."""
+    reading.mark_read(*{r.image for r in records}, *{path for r in records if r.mask for path in mask_files(r.mask)})
+    if layout.rivals_mask_folder and not reading.options.layout:
+        files = (file for folder in named(root, *MASK_FOLDERS) for file in walk_files(folder, IMAGE_SUFFIXES))
+        if any(os.path.normpath(file) not in reading.used and "panoptic" not in file for file in files):
+            raise UserError(
+                f"{root} has both annotations in the {layout.name} layout and a folder of masks. "
+                f"Set {how_to_set('layout', layout.name)} or {how_to_set('layout', 'plain')}."
+            )
+    notes = passed_over(root, reading.used, {**layout.passes_over, TABLE: ""})
+    reading.notes += notes
+    later = (other for other in LAYOUTS.values() if other.order > max(layout.order, LAYOUTS["plain"].order))
+    if notes and not reading.options.layout and (other := next((o for o in later if o.recognises(root)), None)):
+        reading.notes.append(
+            f"{root} also holds annotations in the {other.name} layout. "
+            f"Set {how_to_set('layout', other.name)} to read those instead."
+        )
+
+
+def _no_masks(root: Path, *, only_boxes: bool = False) -> UserError:
+    if only_boxes:
+        return UserError(
+            f"{root} has only boxes, lines or points, and no outlines. If polygons or masks were drawn, export it "
+            "again in a format for segmentation. If not, outline a few frames (`monai-surg label` helps)."
+        )
+    if found := explain_unread(root):
+        return UserError(found)
+    if others := passed_over(root, (), {_FRAMES: ""}):
+        return UserError(
+            f"{others[0]} No masks were found. If those files hold annotations, export them as COCO, or as PNG masks "
+            "in masks/<patient>/ beside images/<patient>/. If not, outline a few frames (`monai-surg label` helps)."
+        )
     return UserError(
         f"{root} has no masks. Outline a few frames of at least two patients (`monai-surg label` helps), and put them "
         "in masks/<patient>/ beside images/<patient>/. Video without masks is given as the unlabelled data."

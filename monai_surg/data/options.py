@@ -13,6 +13,7 @@ _CHOICES = {
     "empty_masks": ("absent", "unlabelled"),
     "split": ("own", "new"),
     "first_frame": ("0", "1"),
+    "palette": ("indices", "colours"),
     "same_names": ("same_patient", "different_patients"),
 }
 _FORMS = {"merge": "grasper+hook:tool", "rename": "Leber:liver"}
@@ -37,6 +38,8 @@ class ReadOptions:
         empty_masks: whether an empty mask means that the classes are "absent", or that the frame is "unlabelled".
         split: "own" keeps the data's split, and "new" draws another.
         first_frame: whether masks number a video's frames from "0" or "1".
+        mask_rate: the masks of a video are numbered by sample, taken this many times a second, and not by frame.
+        palette: whether a palette mask gives its "indices" or the "colours" that it shows.
         same_names: whether a name in two data sets is the "same_patient" or "different_patients".
     """
 
@@ -50,6 +53,8 @@ class ReadOptions:
     split: str | None = None
     first_frame: str | None = None
     same_names: str | None = None
+    mask_rate: float | None = None
+    palette: str | None = None
 
     @classmethod
     def parse(cls, given: Mapping[str, Any]) -> Self:
@@ -73,7 +78,11 @@ def _parse(name: str, value: Any) -> Any:
             raise UserError(
                 f"patient_pattern '{value}' is not a regular expression ({error}). Write it like '(case[0-9]+)_'."
             ) from error
-    choice = str(value).strip().lower().replace("unlabeled", "unlabelled")
+    if name == "mask_rate":
+        if not re.fullmatch(r"\d*\.?\d+", str(value).strip()) or not float(value):
+            raise UserError(f"The data option mask_rate cannot be '{value}'. Give samples a second, such as 1 or 0.5.")
+        return float(value)
+    choice = str(value).strip().lower().replace("colors", "colours").replace("unlabeled", "unlabelled")
     if name in _CHOICES and choice not in _CHOICES[name]:
         raise UserError(f"The data option {name} cannot be '{value}'. Set it to {' or '.join(_CHOICES[name])}.")
     return choice

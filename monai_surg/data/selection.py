@@ -112,11 +112,14 @@ def select_data(
         catalogue = assign_splits(catalogue, val_patients=())
     wanted = catalogue.find_classes(classes)
     held_out = catalogue.held_out_patients()
-    raw = read_unlabelled(Path(unlabelled_dir), rate=unlabelled_rate, catalogue=catalogue) if unlabelled_dir else []
+    notes = list(catalogue.notes)
+    raw = []
+    if unlabelled_dir:
+        raw = read_unlabelled(Path(unlabelled_dir), rate=unlabelled_rate, catalogue=catalogue, notes=notes)
     intervals = read_exclusions(Path(exclude), (*catalogue.records, *raw)) if exclude else Intervals(())
     raw, left_out = without_patients(intervals.outside(raw), held_out)
     raw = [replace(record, name=f"unlabelled/{record.name}") for record in raw]
-    catalogue = replace(catalogue, records=intervals.outside(catalogue.records), notes=(*catalogue.notes, *left_out))
+    catalogue = replace(catalogue, records=intervals.outside(catalogue.records), notes=(*notes, *left_out))
     unseen = tuple(record for record in catalogue.records if record.split != "train")
     pixels = check_for_training(catalogue, raw)
 

@@ -1,9 +1,7 @@
-"""Masks that are stored as separate shapes: COCO, Supervisely, one file a class, and Slicer's segments."""
+"""Masks that are stored in parts: Supervisely's objects, one file a class, and Slicer's segments."""
 
 import base64
-import io
 import zlib
-from collections.abc import Iterable
 from pathlib import Path
 from typing import Any
 
@@ -11,6 +9,7 @@ import cv2
 import numpy as np
 from PIL import Image
 
+from monai_surg.data.outlines import bitmap, paint
 from monai_surg.data.tables import read_document
 from monai_surg.errors import UserError
 from monai_surg.media.images import COLOUR, IGNORE, read_slice, read_values
@@ -20,27 +19,18 @@ DRAWN_BACKGROUND = 254
 _ALL_BUT_GAPS = 0.9
 
 
-def _paint(shape: tuple[int, int], regions: Iterable[tuple[int, np.ndarray]]) -> np.ndarray:
-    """Paint regions that have no order of their own: the smaller lies on top, so that a tool or a duct survives."""
-    stored = [(np.count_nonzero(region), value, np.packbits(region)) for value, region in regions]
-    values = np.zeros(shape, np.uint8)
-    for _, value, bits in sorted(stored, key=lambda item: -item[0]):
-        values[np.unpackbits(bits, count=values.size).view(bool).reshape(shape)] = value
-    return values
-
-
 def read_layers(path: Path, layers: list[tuple[str, int]]) -> np.ndarray:
     """Combine the files beside `path`, each one class's foreground, given as (file name, value)."""
     regions = [(value, read_values(path.parent / name) % np.int32(COLOUR) > 0) for name, value in layers]
     if len({region.shape for _, region in regions}) > 1:
         raise UserError(f"{path} and the other masks of its frame differ in size. Export them at the frame's size.")
-    return _paint(regions[0][1].shape, regions)
+    return paint(regions[0][1].shape, regions)
 
 
 def read_segments(path: Path, detail: dict[str, Any]) -> np.ndarray:
     """Combine a Slicer segmentation's (layer, label, value) segments. A cropped one goes back to its offset."""
     layers = read_slice(path, detail["index"])
-    values = _paint(
+    values = paint(
         layers.shape[:2], ((value, layers[..., layer] == label) for layer, label, value in detail["segments"])
     )
     if detail["offset"] is None or values.shape == tuple(detail["shape"]):
@@ -49,33 +39,6 @@ def read_segments(path: Path, detail: dict[str, Any]) -> np.ndarray:
         (at, whole - at - part) for at, whole, part in zip(detail["offset"], detail["shape"], values.shape, strict=True)
     ]
     return np.pad(values, margins) if np.min(margins) >= 0 else values
-
-
-def read_coco(path: Path, detail: dict[str, Any]) -> np.ndarray:
-    """Draw one image's (value, segmentation) pairs: polygons, or run lengths as a list or a string."""
-    shape = (detail["shape"][0], detail["shape"][1])
-    require_frame_size(path, *shape)
-    try:
-        return _paint(shape, ((value, _coco_region(outline, shape)) for value, outline in detail["outlines"]))
-    except (ValueError, TypeError, KeyError, OverflowError) as error:
-        raise UserError(f"{path} has a segmentation that cannot be drawn ({error}). Export it again.") from error
-
-
-def _coco_region(outline: Any, shape: tuple[int, int]) -> np.ndarray:
-    from pycocotools import mask as coco
-
-    if isinstance(outline, list):
-        polygons = [np.ravel(np.asarray(polygon, float)) for polygon in outline]
-        if not all(np.abs(polygon).max() < 4 * max(shape) for polygon in polygons):
-            raise ValueError("a point lies far outside the image")
-        outline = coco.merge(coco.frPyObjects([polygon.tolist() for polygon in polygons], *shape))
-    elif tuple(outline["size"]) != shape:
-        raise ValueError(f"its size is {outline['size']} and its image's is {list(shape)}")
-    elif isinstance(outline["counts"], list):
-        if sum(outline["counts"]) != shape[0] * shape[1] or min(outline["counts"]) < 0:
-            raise ValueError("its run lengths do not add up to the image")
-        outline = coco.frPyObjects(outline, *shape)
-    return coco.decode(outline) > 0
 
 
 def read_supervisely(path: Path, numbers: dict[str, int]) -> np.ndarray:
@@ -108,15 +71,8 @@ def is_outline(item: dict[str, Any]) -> bool:
 def _draw_supervisely(values: np.ndarray, item: dict[str, Any], value: int) -> None:
     if "bitmap" in item:
         png = zlib.decompressobj().decompress(base64.b64decode(item["bitmap"]["data"]), 5 * MAX_PIXELS)
-        left, top = item["bitmap"]["origin"]
-        with Image.open(io.BytesIO(png)) as image:
-            region = values[top : top + image.height, left : left + image.width]
-            if min(left, top) < 0 or region.shape != image.size[::-1]:
-                raise ValueError("a bitmap reaches outside the image")
-            bitmap = np.asarray(
-                image.convert("RGBA").getchannel("A") if image.has_transparency_data else image.convert("L")
-            )
-            region[bitmap > (127 if item.get("geometryType") == "alpha_mask" else 0)] = value
+        threshold = 127 if item.get("geometryType") == "alpha_mask" else 0
+        values[bitmap(png, item["bitmap"]["origin"], (values.shape[0], values.shape[1]), threshold)] = value
     else:
         inside = np.zeros_like(values)
         for ring, fill in [

@@ -5,6 +5,7 @@ from pathlib import Path
 
 from monai_surg.data.catalogue import Catalogue, Record
 from monai_surg.data.frames import sample_frames
+from monai_surg.data.reading.unread import frames_passed_over, unread_beside
 from monai_surg.data.roster import Roster
 from monai_surg.errors import UserError, refuse, some_of
 from monai_surg.media.images import IMAGE_SUFFIXES, list_files, name_below
@@ -13,7 +14,9 @@ from monai_surg.media.video import VIDEO_SUFFIXES
 FRAME_SUFFIXES = IMAGE_SUFFIXES | VIDEO_SUFFIXES
 
 
-def read_unlabelled(source: Path, *, rate: float = 1.0, catalogue: Catalogue | None = None) -> list[Record]:
+def read_unlabelled(
+    source: Path, *, rate: float = 1.0, catalogue: Catalogue | None = None, notes: list[str] | None = None
+) -> list[Record]:
     """List the frames in a file or below a folder.
 
     Args:
@@ -21,14 +24,18 @@ def read_unlabelled(source: Path, *, rate: float = 1.0, catalogue: Catalogue | N
         rate: the frames a second to take from videos.
         catalogue: annotated data. A file that is named after one of its patients, or given to one by its table,
             is theirs.
+        notes: takes a count of the files and frames that are passed over.
     """
     if not rate > 0:
         raise UserError(f"The rate for unlabelled video is {rate}. Give a number of frames a second above 0.")
     root = source if source.is_dir() else source.parent
     files = [source] if source.is_file() else list_files(source, FRAME_SUFFIXES)
+    unread = unread_beside(source, files)
     if not files:
         problem = "holds no videos or frames" if source.exists() else "does not exist"
-        raise UserError(f"{source} {problem}. Give a folder of videos or frames as the unlabelled data.")
+        raise UserError(
+            " ".join([f"{source} {problem}. Give a folder of videos or frames as the unlabelled data.", *unread])
+        )
     records, taken = [], set()
     for path in files:
         name = name_below(path, root)
@@ -40,6 +47,8 @@ def read_unlabelled(source: Path, *, rate: float = 1.0, catalogue: Catalogue | N
             records.append(Record(name, "", path))
         else:
             records += [Record(f"{name}/{index:06d}", "", path, index) for index in indices]
+    if notes is not None:
+        notes += unread + frames_passed_over(records)
     catalogue = catalogue or Catalogue((), (), "")
     roster = catalogue.roster or Roster()
     before = len(roster.problems)

@@ -8,6 +8,10 @@ MAX_PIXELS = 40_000_000  # 8K video has 33 million
 MAX_CLASSES = 250  # a label map is 8-bit
 MAX_ANNOTATION_BYTES = 512 << 20
 MAX_STACK_BYTES = 4 << 30
+MAX_SHAPES = 5000  # on one frame
+MAX_XML_ELEMENTS = 5_000_000
+MAX_YAML_BYTES = 256 << 10
+MAX_NESTING = 32  # of XML and YAML; CVAT's is 9 deep
 
 
 def require_frame_size(path: Path, height: int, width: int) -> None:

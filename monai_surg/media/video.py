@@ -15,9 +15,9 @@ if TYPE_CHECKING:
     from av import VideoFrame, VideoStream
     from av.container import InputContainer
 
-VIDEO_SUFFIXES = frozenset(
-    {".mp4", ".m4v", ".mov", ".mkv", ".avi", ".webm", ".mpg", ".mpeg", ".wmv", ".mts", ".m2ts", ".ts", ".mxf", ".flv"}
-)
+_CONTAINERS = "mp4 m4v mov 3gp mkv webm avi mpg mpeg vob mod tod mts m2ts m2t ts wmv asf mxf flv ogv dv"
+_BARE_STREAMS = "h264 264 h265 265 hevc m2v mpv y4m"
+VIDEO_SUFFIXES = frozenset(f".{name}" for name in f"{_CONTAINERS} {_BARE_STREAMS}".split())
 _FRAMES_WORTH_A_SEEK = 8
 
 

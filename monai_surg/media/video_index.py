@@ -2,7 +2,7 @@
 
 from array import array
 from collections.abc import Iterable, Iterator
-from contextlib import contextmanager, suppress
+from contextlib import contextmanager, nullcontext, suppress
 from dataclasses import dataclass
 from functools import lru_cache
 from itertools import dropwhile, islice
@@ -12,6 +12,7 @@ from typing import TYPE_CHECKING
 import numpy as np
 
 from monai_surg.errors import UserError
+from monai_surg.media.dicom_video import DicomStream, is_dicom_video
 from monai_surg.media.limits import require_frame_size
 
 if TYPE_CHECKING:
@@ -33,6 +34,7 @@ class VideoIndex:
         keys: the indices of the key frames, where there are stamps.
         step: the usual seconds between frames.
         missing: how many more frames the file should hold.
+        other_streams: how many further video streams it has, which are not read.
     """
 
     times: np.ndarray
@@ -40,6 +42,7 @@ class VideoIndex:
     keys: np.ndarray
     step: float
     missing: int
+    other_streams: int = 0
 
 
 @contextmanager
@@ -48,9 +51,11 @@ def open_video(path: Path) -> Iterator[tuple["InputContainer", "VideoStream"]]:
     import av
 
     try:
-        with av.open(str(path.absolute())) as container:
-            cover = av.stream.Disposition.attached_pic
-            streams = [stream for stream in container.streams.video if not stream.disposition & cover]
+        with (
+            DicomStream(path) if is_dicom_video(path) else nullcontext(str(path.absolute())) as source,
+            av.open(source, "r") as container,
+        ):
+            streams = _video_streams(container)
             if not streams or container.format.name == "tty":  # FFmpeg would play a text file
                 raise UserError(f"{path} has no video stream. Give a file with pictures in it.")
             codec = streams[0].codec_context
@@ -61,6 +66,22 @@ def open_video(path: Path) -> Iterator[tuple["InputContainer", "VideoStream"]]:
             yield container, streams[0]
     except av.FFmpegError as error:
         raise UserError(f"{path} cannot be read as a video ({error.strerror}). Replace it or remove it.") from error
+
+
+def _video_streams(container: "InputContainer") -> list["VideoStream"]:
+    import av
+
+    return [stream for stream in container.streams.video if not stream.disposition & av.stream.Disposition.attached_pic]
+
+
+def stored_shape(path: Path) -> tuple[int, int] | None:
+    """Return the (H, W) in which an anamorphic video stores its frames, or None if its pixels are square."""
+    with open_video(path) as (_, stream):
+        return (
+            (stream.codec_context.height, stream.codec_context.width)
+            if stream.sample_aspect_ratio not in (None, 0, 1)
+            else None
+        )
 
 
 def read_packets(container: "InputContainer", *streams: "VideoStream") -> Iterator["Packet"]:
@@ -95,6 +116,7 @@ def _index(path: Path, _changed: int) -> VideoIndex:
         unit, rate = float(stream.time_base or 1), float(stream.guessed_rate or 25)
         table, broken = _scan(container, stream)
         promised_end, promised_count = _promised_end(container, stream), stream.frames
+        others = len(_video_streams(container)) - 1
     count = len(table)
     table = table[np.maximum.accumulate(table[:, 3]) > 0]  # nothing decodes before the first key frame
     if not len(table):
@@ -128,7 +150,7 @@ def _index(path: Path, _changed: int) -> VideoIndex:
         missing = min(missing, promised_count - count)
     missing = max(missing, 0) + (max(round(times[-1] / step) + 1 - len(times), 0) if broken else 0)
     keys = np.searchsorted(stamps, np.sort(pts[is_key > 0]))
-    return VideoIndex(times, stamps if stamped else None, keys, step, missing)
+    return VideoIndex(times, stamps if stamped else None, keys, step, missing, others)
 
 
 def _scan(container: "InputContainer", stream: "VideoStream") -> tuple[np.ndarray, bool]:

@@ -127,6 +127,21 @@ def test_a_lone_black_frame_stays_black(tmp_path):
     assert np.unique(read(write_deep(tmp_path / "a.png", np.full((H, W, 3), 100)))) == round(100 / 4095 * 255)
 
 
+@pytest.mark.parametrize("deep", [False, True])
+def test_each_page_of_a_tiff_is_a_frame(tmp_path, deep):
+    pages = [picture(seed) for seed in range(3)]
+    cv2.imwritemulti(str(tmp_path / "a.tif"), [page[..., ::-1] * (np.uint16(257) if deep else 1) for page in pages])
+    for index in (2, 0, 1):
+        np.testing.assert_array_equal(read_image(tmp_path / "a.tif", index).transpose(1, 2, 0), pages[index])
+    with pytest.raises(UserError, match="holds 3 frames"):
+        read_image(tmp_path / "a.tif")
+
+
+def test_an_animated_png_is_not_taken_for_its_first_frame(tmp_path):
+    with pytest.raises(UserError, match="animated PNG"):
+        read_image(save(tmp_path / "a.png", RGB, save_all=True, append_images=[Image.fromarray(picture(1))]))
+
+
 def test_the_limit_on_pixels(tmp_path):
     assert read_image(save(tmp_path / "4k.jpg", Image.new("L", (4096, 2160)))).shape == (3, 2160, 4096)
     with pytest.raises(UserError, match="8000x6000"):

@@ -44,9 +44,10 @@ def check_data(
         wanted = catalogue.find_classes(classes)
     catalogue = _split(catalogue)
     raw: list[Record] = []
+    unread: list[str] = []
     if unlabelled:
         with collecting(problems):
-            raw = read_unlabelled(unlabelled, catalogue=catalogue)
+            raw = read_unlabelled(unlabelled, catalogue=catalogue, notes=unread)
     assert catalogue.roster
     table = catalogue.roster.write_table((*catalogue.records, *raw))
     intervals = Intervals(())
@@ -88,7 +89,7 @@ def check_data(
         "inferred_from": catalogue.roster.sources(catalogue.records),
         "patient_table": str(table),
         "classes": figures,
-        "notes": [*catalogue.notes, *notes],
+        "notes": [*catalogue.notes, *unread, *notes],
         "problems": list(dict.fromkeys(problems + findings.problems)),
         "contact_sheet": str(sheet) if drawn else None,
     }

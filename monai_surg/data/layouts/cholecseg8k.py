@@ -48,4 +48,10 @@ def _patient(image: Path) -> str:
     return found[0] if found else ""
 
 
-LAYOUT = Layout("cholecseg8k", recognises, read, order=10)
+LAYOUT = Layout(
+    "cholecseg8k",
+    recognises,
+    read,
+    order=10,
+    passes_over={r"_endo(_color)?_mask\.png$": "the watershed masks are read in their place"},
+)

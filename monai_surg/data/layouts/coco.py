@@ -1,99 +1,163 @@
-"""COCO JSON, with polygons or run lengths. A file named after a split, like `instances_val.json`, sets it."""
+"""COCO JSON, with polygons, run lengths or panoptic PNGs: one file, one for each split, or one for each video."""
 
-import json
 import re
 from collections import defaultdict
 from dataclasses import replace
-from pathlib import Path
+from functools import cache
+from pathlib import Path, PureWindowsPath
 from typing import Any
 
 from monai_surg.data.catalogue import BACKGROUND, Annotation, Catalogue, Record, classes_of
-from monai_surg.data.frames import frame_shape
 from monai_surg.data.patients import split_named
-from monai_surg.data.reading.class_lists import meaning
-from monai_surg.data.reading.layout import Layout, Reading, entries, folders, listed_names, locate
-from monai_surg.data.tables import read_document
-from monai_surg.errors import UserError
+from monai_surg.data.reading.class_lists import colour_value, meaning
+from monai_surg.data.reading.exports import (
+    VIDEO_FRAME,
+    Drawing,
+    FrameFinder,
+    annotate,
+    named_by_path,
+    report_missing,
+    video_record,
+    with_video_samples,
+)
+from monai_surg.data.reading.layout import JSON_START, Layout, Reading, export_home, files_near, locate, peek
+from monai_surg.data.reading.unread import unread_format
+from monai_surg.data.tables import read_document, well_formed
+from monai_surg.errors import UserError, some_of
+from monai_surg.media.images import COLOUR
 from monai_surg.media.limits import require_few_classes
 
-_SIGNS = re.compile(rb'"(categories|category_id|file_name)"\s*:')
+_KEYS = re.compile(rb'"(category_id|image_id|file_name)"\s*:|"images"\s*:\s*\[')
+_LISTS = (re.compile(rb'"images"\s*:\s*\['), re.compile(rb'"categories"\s*:\s*\['))
+_OTHER_TASKS = ("captions", "labels", "image_info", "person_keypoints", "panoptic", "stuff")
 
 
 def read(root: Path, reading: Reading) -> Catalogue:
-    home = root if root.is_dir() else root.parent.parent if root.parent.name.lower() == "annotations" else root.parent
-    found: list[Record] = []
-    classes: list[str | None] = []
-    for path in _files(root):
-        document = read_document(path)
-        require_few_classes(path, len(document["categories"]))
-        numbers = {str(category["id"]): number for number, category in enumerate(document["categories"], 1)}
-        values = {0: BACKGROUND, **{numbers[str(c["id"])]: meaning(c["name"]) for c in document["categories"]}}
-        classes += values.values()
-        found += _read_file(path, document, numbers, values, home, reading)
-    names = listed_names([record.image for record in found], home)
-    patients = [record.patient for record in found]
-    if not all(patients):
-        patients = [""] * len(found)
-    records = (replace(r, name=name, patient=patient) for r, name, patient in zip(found, names, patients, strict=True))
+    top = root if root.is_dir() else export_home(root)
+    finder = cache(FrameFinder)
+    records: list[Record] = []
+    classes: list[str] = []
+    for path in _chosen(_files(root), reading):
+        with well_formed(path, "COCO"):
+            document = read_document(path)
+            frames = _find_frames(path, document["images"], finder(export_home(path)), finder(top), reading)
+            panoptic = any("segments_info" in entry for entry in document["annotations"])
+            found, names = (_read_panoptic if panoptic else _read_shapes)(path, document, frames, reading)
+        records += found
+        classes += names
+    records = with_video_samples(named_by_path(records, top))
+    if all(VIDEO_FRAME.fullmatch(record.name) and not record.patient for record in records):
+        records = [replace(record, patient=top.resolve().name) for record in records]
     return Catalogue(tuple(records), classes_of(classes), "COCO")
 
 
 def _files(root: Path) -> list[Path]:
-    """COCO files in `root` or one folder down, told by the keys at their two ends, since they may be large."""
-
-    def is_coco(path: Path) -> bool:
-        with path.open("rb") as file:
-            ends = file.read(1 << 16)
-            file.seek(max(path.stat().st_size - (1 << 16), file.tell()))
-            return bool(_SIGNS.search(ends + file.read()))
-
-    paths = [root] if root.is_file() else [path for folder in (root, *folders(root)) for path in entries(folder)]
-    return [path for path in paths if path.suffix.lower() == ".json" and path.is_file() and is_coco(path)]
+    """COCO files at the top, one folder down, or in that folder's `annotations/`."""
+    return list(filter(_is_coco, files_near(root, ".json")))
 
 
-def _read_file(
-    path: Path,
-    document: dict[str, Any],
-    numbers: dict[str, int],
-    values: dict[int, str | None],
-    home: Path,
-    reading: Reading,
-) -> list[Record]:
-    entries_of = defaultdict(list)
-    for entry in document["annotations"]:
-        if str(entry["category_id"]) not in numbers:
-            raise UserError(f"{path} uses category {entry['category_id']}, which it does not list. Export it again.")
-        entries_of[str(entry["image_id"])].append((numbers[str(entry["category_id"])], _outline(entry)))
-    ids = [str(image["id"]) for image in document["images"]]
+def _is_coco(path: Path) -> bool:
+    """Other formats share some of its keys, and the tools that write those leave their names in their COCO too."""
+    text = peek(path)
+    if not (re.match(JSON_START + rb"\{", text) and _KEYS.search(text)):
+        return False
+    return bool(_LISTS[0].search(text) and _LISTS[1].search(text)) or not unread_format(path)
+
+
+def _chosen(paths: list[Path], reading: Reading) -> list[Path]:
+    """Where a folder describes its frames for several of COCO's tasks, keep the one with the fullest masks."""
+    reading.mark_read(*paths)
+    tasks: dict[Path, set[str]] = defaultdict(set)
+    for path in paths:
+        tasks[path.parent].update(filter(path.name.startswith, ("instances", "panoptic", "stuff")))
+    others = {
+        path
+        for path in paths
+        if path.name.startswith(_OTHER_TASKS)
+        and tasks[path.parent]
+        and not path.name.startswith(min(tasks[path.parent]))
+    }
+    if others:
+        reading.notes.append(
+            f"Passed over {len(others)} file(s) of COCO's other tasks: {some_of(sorted(others))}. "
+            "To read the masks of one, give that file as the data."
+        )
+    return [path for path in paths if path not in others]
+
+
+def _find_frames(
+    path: Path, images: list[dict[str, Any]], near: FrameFinder, anywhere: FrameFinder, reading: Reading
+) -> dict[str, Record | None]:
+    """Return each image's record by its id: a still, or a frame of the export's video. None is a missing frame."""
+    ids = [str(image["id"]) for image in images]
     if len(set(ids)) < len(ids):
         raise UserError(f"{path} gives one id to two images, so their masks cannot be told apart. Export it again.")
-    for stray in sorted(entries_of.keys() - set(ids)):
-        reading.problems.append(f"{path} has masks for image {stray}, which it does not list. Export it again.")
-
-    words = re.findall(r"[a-z]+", f"{path.stem} {path.parent.name if path.parent != home else ''}".lower())
-    split = next(filter(None, map(split_named, words)), None)
-    subset = path.stem.partition("_")[2]
+    home, subset = near.home, path.stem.partition("_")[2]
     below = (f"images/{subset}", subset, f"images/{path.stem}", path.stem, "images", "data", "JPEGImages")
-    bases = [base for base in (path.parent, *(home / name for name in below), home) if base.is_dir()]
-    covers = classes_of(values.values())
-    records, boxed = [], 0
-    for key, item in zip(ids, document["images"], strict=True):
+    bases = [path.parent, *(top / name for top in dict.fromkeys((home, anywhere.home)) for name in (*below, ""))]
+    bases = list(filter(Path.is_dir, bases))
+    names = [image["file_name"] for image in images]
+    stills = [found if (found := locate(name, bases)).is_file() else near.still(name) for name in names]
+    frames = [Record("", "", still) if still else None for still in stills]
+    numbers = [VIDEO_FRAME.fullmatch(PureWindowsPath(name).name) for name in names]
+    video = None
+    if all(numbers) and not any(stills):
+        video = anywhere.video(path.stem, subset, home.resolve().name)
+        video = video or (near.videos[0] if len(near.videos) == 1 and len(_files(home)) == 1 else None)
+    if video:
+        title = video.stem if home == anywhere.home else home.name
+        frames = [video_record(title, video, int(number[1]), path, reading) for number in numbers if number]
+    else:
+        advice = f"Export it with its images, or put them in {home / 'images'}"
+        advice += f", or put the video in {home}, named like the file or its folder." if all(numbers) else "."
+        report_missing(path, [name for name, still in zip(names, stills, strict=True) if not still], advice, reading)
+
+    words = re.findall(r"[a-z]+", f"{path.stem} {home.name if home != anywhere.home else ''}".lower())
+    split = next(filter(None, map(split_named, words)), None)
+    records: dict[str, Record | None] = {}
+    for key, item, frame in zip(ids, images, frames, strict=True):
         patient = next((str(item[k]) for k in ("patient", "patient_id", "video_id") if item.get(k) is not None), "")
-        record = Record("", patient, locate(item["file_name"], bases), split=split)
-        outlines = [(value, outline) for value, outline in entries_of[key] if outline]
-        boxes = {values[value] for value, outline in entries_of[key] if not outline}
-        boxed += bool(boxes)
-        if outlines or not boxes:
-            shape = (int(item["height"]), int(item["width"])) if item.get("height") else frame_shape(record)
-            known = tuple(name for name in covers if name not in boxes) if boxes else covers
-            detail = json.dumps({"shape": shape, "outlines": outlines}, separators=(",", ":"))
-            record = replace(record, mask=Annotation(path, values, known, "coco", detail))
-        records.append(record)
-    if boxed:
-        reading.notes.append(
-            f"{path}: in {boxed} frame(s) a class has a box and no mask, and is left unlabelled there."
-        )
+        records[key] = frame and replace(frame, patient=patient, split=split)
     return records
+
+
+def _entries(path: Path, document: dict[str, Any], reading: Reading) -> dict[str, list[dict[str, Any]]]:
+    """Return the annotations of each image."""
+    entries = defaultdict(list)
+    listed = {str(category["id"]) for category in document["categories"]}
+    for entry in document["annotations"]:
+        for part in entry.get("segments_info", [entry]):
+            if str(part["category_id"]) not in listed:
+                raise UserError(f"{path} uses category {part['category_id']}, which it does not list. Export it again.")
+        entries[str(entry["image_id"])].append(entry)
+    for stray in sorted(entries.keys() - {str(image["id"]) for image in document["images"]}):
+        reading.problems.append(f"{path} has masks for image {stray}, which it does not list. Export it again.")
+    return entries
+
+
+def _read_shapes(
+    path: Path, document: dict[str, Any], frames: dict[str, Record | None], reading: Reading
+) -> tuple[list[Record], tuple[str, ...]]:
+    entries = _entries(path, document, reading)
+    drawings = [
+        Drawing(
+            frame,
+            path,
+            (int(image["height"]), int(image["width"])) if image.get("height") else None,
+            [(str(entry["category_id"]), _outline(entry)) for entry in entries[key]],
+        )
+        for (key, frame), image in zip(frames.items(), document["images"], strict=True)
+        if frame
+    ]
+    used = {str(entry["category_id"]) for entry in document["annotations"]}
+    parents = {category.get("supercategory") for category in document["categories"]}
+    labels = {
+        str(category["id"]): category["name"]
+        for category in document["categories"]
+        # Roboflow lists the project itself as a category.
+        if str(category["id"]) in used or category.get("supercategory") != "none" or category["name"] not in parents
+    }
+    return annotate(drawings, labels, path, reading, kind="coco")
 
 
 def _outline(entry: dict[str, Any]) -> Any:
@@ -105,6 +169,26 @@ def _outline(entry: dict[str, Any]) -> Any:
     return outline
 
 
+def _read_panoptic(
+    path: Path, document: dict[str, Any], frames: dict[str, Record | None], reading: Reading
+) -> tuple[list[Record], tuple[str, ...]]:
+    """Each segment is painted in the colour of its id. Black is the background, unless that is a category."""
+    require_few_classes(path, len(document["categories"]))
+    entries = _entries(path, document, reading)
+    names = {str(category["id"]): meaning(category["name"]) for category in document["categories"]}
+    classes = classes_of(names.values())
+    records = []
+    for key, frame in frames.items():
+        if frame and entries[key]:
+            values = {COLOUR: None if BACKGROUND in names.values() else BACKGROUND}
+            for segment in entries[key][0]["segments_info"]:
+                values[colour_value(*int(segment["id"]).to_bytes(4, "little")[:3])] = names[str(segment["category_id"])]
+            mask = locate(entries[key][0]["file_name"], [path.with_suffix(""), path.parent])
+            frame = replace(frame, mask=Annotation(mask, values, classes, "colours"))
+        records += [frame] if frame else []
+    return records, classes
+
+
 LAYOUT = Layout(
     "coco",
     lambda root: bool(_files(root)),
@@ -114,4 +198,5 @@ LAYOUT = Layout(
     is_top_folder=lambda _: True,
     exports_every_frame=True,
     rivals_mask_folder=True,
+    passes_over={r"(^|/)panoptic[^/]*/": "panoptic masks that the file which was read does not use"},
 )

@@ -6,25 +6,35 @@ from pathlib import Path
 
 from monai_surg.data.catalogue import BACKGROUND, Catalogue, Record, classes_of
 from monai_surg.data.frames import is_video
-from monai_surg.data.patients import split_named
 from monai_surg.data.reading.class_lists import colour_value, value_table
-from monai_surg.data.reading.layout import Layout, Reading, entries, folders, named
+from monai_surg.data.reading.exports import VIDEO_FRAME
+from monai_surg.data.reading.layout import (
+    Layout,
+    Reading,
+    entries,
+    folders,
+    named,
+    split_lists,
+    with_listed_splits,
+)
 from monai_surg.data.reading.pairing import by_name, pair, with_values
 from monai_surg.data.tables import read_text
 from monai_surg.errors import UserError
 from monai_surg.media.images import COLOUR, IMAGE_SUFFIXES, list_files
 
 _LABEL = re.compile(r"(.+?)\s*:\s*(\d+)\s*,\s*(\d+)\s*,\s*(\d+)\s*(:.*)?")
+_RENAMED = re.compile(r"(frame_\d{6})_\d+")
 
 
 def read(root: Path, reading: Reading) -> Catalogue:
     records: list[Record] = []
     for task in _tasks(root):
         found = _read_task(task, reading)
-        one_video = task == root and all(re.fullmatch(r"frame_\d+", r.name) or r.frame is not None for r in found)
-        patients = [task.resolve().name if one_video else ""] * len(found)
-        prefix = "" if task == root else f"{task.name}/"
-        records += [replace(r, name=prefix + r.name, patient=p) for r, p in zip(found, patients, strict=True)]
+        if task != root:
+            found = [replace(record, name=f"{task.name}/{record.name}") for record in found]
+        elif all(record.frame is not None or VIDEO_FRAME.fullmatch(record.name) for record in found):
+            found = [replace(record, patient=task.resolve().name) for record in found]
+        records += found
     classes = classes_of(name for record in records if record.mask for name in record.mask.covers)
     return Catalogue(tuple(records), classes, "CVAT")
 
@@ -39,6 +49,12 @@ def _tasks(root: Path) -> list[Path]:
 def _read_task(task: Path, reading: Reading) -> list[Record]:
     folder = task / "SegmentationClass"
     masks = by_name(list_files(folder, IMAGE_SUFFIXES), folder, reading)
+    if repeated := next((name for name in masks if (found := _RENAMED.fullmatch(name)) and found[1] in masks), None):
+        raise UserError(
+            f"{task} is a whole project of videos: {repeated} is CVAT's name for a second video's frame, and nothing "
+            "says which video a frame is from. Export each task by itself, into a folder of its own, or export the "
+            "project as 'CVAT for images', with 'Save images'."
+        )
     videos = [path for path in entries(task) if is_video(path)]
     if stills := named(task, "jpegimages", "images"):
         images = by_name(list_files(stills[0], IMAGE_SUFFIXES), stills[0], reading)
@@ -47,14 +63,9 @@ def _read_task(task: Path, reading: Reading) -> list[Record]:
         masks = {f"{videos[0].stem}/{name}": path for name, path in masks.items()}
     else:
         raise UserError(f"{task} has no frames. Export it with 'Save images', or put the task's one video in it.")
-    subsets = {
-        name: split
-        for listing in entries(task / "ImageSets" / "Segmentation")
-        if (split := split_named(listing.stem))
-        for name in map(str.strip, read_text(listing).splitlines())
-    }
+    reading.mark_read(task / "labelmap.txt")
     records = with_values(pair(images, masks, reading), _colours(task / "labelmap.txt"), "colours")
-    return [replace(record, split=subsets.get(record.name, record.split)) for record in records]
+    return with_listed_splits(records, split_lists(task / "ImageSets" / "Segmentation", reading))
 
 
 def _colours(path: Path) -> dict[int, str | None]:
@@ -69,4 +80,11 @@ def _colours(path: Path) -> dict[int, str | None]:
     return table if BACKGROUND in table.values() else {COLOUR: BACKGROUND} | table
 
 
-LAYOUT = Layout("cvat", lambda root: bool(_tasks(root)), read, order=20, exports_every_frame=True)
+LAYOUT = Layout(
+    "cvat",
+    lambda root: bool(_tasks(root)),
+    read,
+    order=20,
+    exports_every_frame=True,
+    passes_over={"(^|/)SegmentationObject/": "the same masks, coloured by object"},
+)

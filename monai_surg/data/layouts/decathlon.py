@@ -1,5 +1,6 @@
 """A MONAI (Decathlon-style) datalist: the user's own, or the one that a run saved."""
 
+import re
 from pathlib import Path
 from typing import Any
 
@@ -8,16 +9,21 @@ from monai_surg.data.datalist import restore_datalist
 from monai_surg.data.patients import split_named
 from monai_surg.data.reading.class_lists import parse_class_list
 from monai_surg.data.reading.frame_lists import COLUMNS, read_rows
-from monai_surg.data.reading.layout import Layout, Reading, entries
+from monai_surg.data.reading.layout import Layout, Reading, entries, peek
 from monai_surg.data.reading.mask_values import listed_classes
 from monai_surg.data.tables import Row, heading_key, read_document
 from monai_surg.errors import UserError
 
+_SECTION = re.compile(
+    rb'(?i)"(meanings|train|training|val|valid|validation|test|testing|unlabell?ed)"\s*:\s*\[|"order"\s*:|"label"\s*:\s*"[^"]+\.'
+)
 _COLUMN_OF = {heading_key(alias): column for column, aliases in COLUMNS.items() for alias in (column, *aliases)}
 
 
 def recognises(root: Path) -> bool:
-    return root.suffix.lower() == ".json" if root.is_file() else bool(_files(root))
+    return (
+        root.suffix.lower() == ".json" and bool(_SECTION.search(peek(root))) if root.is_file() else bool(_files(root))
+    )
 
 
 def read(root: Path, reading: Reading) -> Catalogue:
@@ -25,6 +31,7 @@ def read(root: Path, reading: Reading) -> Catalogue:
     if others:
         raise UserError(f"{root} has several datalists, {path.name} and {others[0].name}. Give one as the data.")
     document = read_document(path)
+    reading.mark_read(path)
     if "meanings" in document:
         return restore_datalist(path, document)
     rows = [

@@ -5,9 +5,9 @@ from pathlib import Path
 
 from monai_surg.data.catalogue import Catalogue, classes_of
 from monai_surg.data.reading.class_lists import value_table
+from monai_surg.data.reading.documents import read_lines
 from monai_surg.data.reading.layout import Layout, Reading, locate
 from monai_surg.data.reading.pairing import Files, by_name, pair, with_values
-from monai_surg.data.tables import read_text
 from monai_surg.errors import some_of
 from monai_surg.media.images import IGNORE, IMAGE_SUFFIXES, list_files
 
@@ -22,7 +22,7 @@ def recognises(root: Path) -> bool:
 
 def read(root: Path, reading: Reading) -> Catalogue:
     listing = root / "seg_label_map.txt"
-    names = [line for line in map(str.strip, read_text(listing).splitlines()) if line and not line.startswith("#")]
+    names = read_lines(listing)
     values = value_table(listing, list(enumerate(names)))
     values |= {IGNORE: None} | ({_STRAY_TOOL: "tool"} if len(names) == _STRAY_TOOL and "tool" in names else {})
 
@@ -30,10 +30,12 @@ def read(root: Path, reading: Reading) -> Catalogue:
         return by_name(list_files(root / folder, IMAGE_SUFFIXES), root / folder, reading)
 
     masks = files("semseg")
+    reading.mark_read(listing, *masks.values())
     images: Files = {}
     paired: Files = {}
     for split in _SPLITS:
         chosen = files(f"{split}_seg")
+        reading.mark_read(*chosen.values())
         others = {stem: path for stem, path in files(split).items() if stem not in chosen}
         for folder, some in ((f"{split}_seg", chosen), (split, others)):
             images |= {f"{folder}/{stem}": _follow(path, root, split, reading) for stem, path in some.items()}
@@ -76,4 +78,10 @@ def _is_frame(path: Path) -> bool:
     return path.is_file() and not (path.stat().st_size <= _LONGEST_LINK and path.read_bytes().isascii())
 
 
-LAYOUT = Layout("endoscapes", recognises, read, order=10)
+LAYOUT = Layout(
+    "endoscapes",
+    recognises,
+    read,
+    order=10,
+    passes_over={"^(all|train|val|test)/": "copies of frames, or boxes", "^insseg/": "the same masks, by instance"},
+)

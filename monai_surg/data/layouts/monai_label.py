@@ -38,4 +38,11 @@ def _is_superseded(path: Path, final: Path, objects: dict[str, Any]) -> bool:
     return bool(current) and path.name != name + current and (final / (name + current)).is_file()
 
 
-LAYOUT = Layout("monai_label", recognises, read, order=30, may_lack_patients=True)
+LAYOUT = Layout(
+    "monai_label",
+    recognises,
+    read,
+    order=30,
+    may_lack_patients=True,
+    passes_over={"^labels/final/": "saved again in another format", "/|\\.json$": ""},
+)

@@ -8,11 +8,23 @@ from monai_surg.data.reading.layout import IMAGE_FOLDERS, MASK_FOLDERS, Layout, 
 from monai_surg.data.reading.mask_values import listed_classes, name_values
 from monai_surg.data.reading.pairing import MASK_ENDING, Files, by_name, pair
 from monai_surg.data.unlabelled import FRAME_SUFFIXES
-from monai_surg.media.images import IMAGE_SUFFIXES, list_files, name_below
+from monai_surg.media.images import IMAGE_SUFFIXES, list_files, name_below, walk_files
+
+_RARER = ("groundtruth", "ground_truth", "ground truth", "gt", "gts", "seg", "segmentation", "annotation", "ann_dir")
 
 
 def recognises(root: Path) -> bool:
-    return any(named(home, *MASK_FOLDERS) for home in _homes(root)) or any(_beside(root)[1])
+    return _has_mask_folders(root) or any(_beside(root)[1])
+
+
+def _mask_folders(home: Path) -> list[Path]:
+    """The folders of masks. The rarer names count only where the usual ones hold none, such as `labels/` with text."""
+    usual = [folder for folder in named(home, *MASK_FOLDERS) if any(walk_files(folder, IMAGE_SUFFIXES))]
+    return usual or [folder for folder in named(home, *_RARER) if any(walk_files(folder, IMAGE_SUFFIXES))]
+
+
+def _has_mask_folders(root: Path) -> bool:
+    return any(map(_mask_folders, _homes(root)))
 
 
 def _is_top_folder(folder: Path) -> bool:
@@ -22,19 +34,18 @@ def _is_top_folder(folder: Path) -> bool:
 def read(root: Path, reading: Reading) -> Catalogue:
     images: Files = {}
     masks: Files = {}
-    homes = list(_homes(root))
-    if any(named(home, *MASK_FOLDERS) for home in homes):
-        for home in homes:
+    if _has_mask_folders(root):
+        for home in _homes(root):
             prefix = "".join(f"{part}/" for part in home.relative_to(root).parts)
-            for files, names, suffixes in (
-                (images, IMAGE_FOLDERS, FRAME_SUFFIXES),
-                (masks, MASK_FOLDERS, IMAGE_SUFFIXES),
+            for files, found, suffixes in (
+                (images, named(home, *IMAGE_FOLDERS), FRAME_SUFFIXES),
+                (masks, _mask_folders(home), IMAGE_SUFFIXES),
             ):
-                for folder in named(home, *names):
+                for folder in found:
                     _add(files, by_name(list_files(folder, suffixes), folder, reading, prefix), reading)
     else:
         images, masks = (by_name(paths, root, reading) for paths in _beside(root))
-    records, classes = name_values(pair(images, masks, reading), listed_classes(root), root, reading)
+    records, classes = name_values(pair(images, masks, reading), listed_classes(root, reading), root, reading)
     return Catalogue(tuple(records), classes, "plain folders")
 
 

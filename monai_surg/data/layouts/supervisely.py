@@ -2,10 +2,12 @@
 
 import json
 from collections.abc import Iterator
+from dataclasses import replace
 from pathlib import Path
 
-from monai_surg.data.catalogue import BACKGROUND, Annotation, Catalogue, Record, classes_of
+from monai_surg.data.catalogue import BACKGROUND, Annotation, Catalogue, classes_of
 from monai_surg.data.reading.class_lists import meaning
+from monai_surg.data.reading.exports import note_boxes
 from monai_surg.data.reading.layout import Layout, Reading, folders
 from monai_surg.data.reading.pairing import Files, by_name, pair
 from monai_surg.data.shapes import DRAWN_BACKGROUND, is_outline
@@ -37,13 +39,18 @@ def read(root: Path, reading: Reading) -> Catalogue:
         annotations |= by_name(list_files(folder / "ann", frozenset({".json"})), folder / "ann", reading, prefix)
     found = pair(images, annotations, reading)
     records = []
+    boxed = 0
+    reading.mark_read(root / "meta.json")
     for record in found:
         mask = None
         if record.mask:
             with collecting(reading.problems), well_formed(record.mask.path, "a Supervisely annotation"):
                 covers = _covers(record.mask.path, {item["title"] for item in listed}, classes)
+                boxed += covers != classes
                 mask = Annotation(record.mask.path, values, covers, "supervisely", detail) if covers else None
-        records.append(Record(record.name, "", record.image, mask=mask, split=record.split))
+        records.append(replace(record, mask=mask))
+    if boxed:
+        note_boxes(root, boxed, reading)
     return Catalogue(tuple(records), classes, "Supervisely")
 
 
@@ -66,4 +73,11 @@ def _covers(path: Path, titles: set[str], classes: tuple[str, ...]) -> tuple[str
     return tuple(name for name in classes if name not in boxed)
 
 
-LAYOUT = Layout("supervisely", recognises, read, order=20, exports_every_frame=True)
+LAYOUT = Layout(
+    "supervisely",
+    recognises,
+    read,
+    order=20,
+    exports_every_frame=True,
+    passes_over={"(^|/)(key_id_map.json$|meta/|img_info/)": "", "(^|/)masks_\\w+/": "other renderings of the masks"},
+)

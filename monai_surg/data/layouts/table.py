@@ -24,6 +24,7 @@ def recognises(root: Path) -> bool:
 def read(root: Path, reading: Reading) -> Catalogue:
     found = {root: _rows(root, "mask")} if root.is_file() else tables(root, "mask")
     found = {path: rows for path, rows in found.items() if root.is_file() or _names_masks(rows)}
+    reading.mark_read(*found)
     splits = {path: split_named(path.stem) for path in found}
     if len(found) > 1 and not all(splits.values()):
         raise UserError(

@@ -10,7 +10,7 @@ from monai_surg.errors import UserError
 from monai_surg.media.images import COLOUR
 from monai_surg.media.limits import require_few_classes
 
-_BACKGROUNDS = {"background", "blackbackground", "bg", "clearlabel"}
+_BACKGROUNDS = {"background", "blackbackground", "backgroundtissue", "bg", "clearlabel"}
 _UNSURE_AT_ZERO = {"unlabelled", "unlabeled", "void", "notannotated"}
 _IGNORED = {"ignore", "ignored", *_UNSURE_AT_ZERO}
 

@@ -1,8 +1,9 @@
-"""What the values in mask images mean: their classes, 255, and masks that are empty."""
+"""What the values in mask images mean: their classes, 255, and the order of a palette."""
 
 import json
 import re
 from collections.abc import Sequence
+from contextlib import suppress
 from dataclasses import replace
 from pathlib import Path
 
@@ -10,23 +11,45 @@ from monai_surg.data.catalogue import BACKGROUND, Annotation, Record, class_key,
 from monai_surg.data.frames import frame_shape
 from monai_surg.data.masks import show_values
 from monai_surg.data.options import how_to_set
-from monai_surg.data.reading.class_lists import meaning, parse_class_list
-from monai_surg.data.reading.layout import Reading, named
+from monai_surg.data.reading.class_lists import meaning, parse_class_list, value_table
+from monai_surg.data.reading.layout import Reading, folders, named
 from monai_surg.data.survey import MaskSummary, survey_masks
-from monai_surg.data.tables import read_document
+from monai_surg.data.tables import NoHeaderError, read_document, read_table
 from monai_surg.errors import UserError, collecting, suggest
-from monai_surg.media.images import COLOUR, IGNORE, suffix_of
+from monai_surg.media.images import COLOUR, IGNORE, read_palette, suffix_of
 from monai_surg.media.limits import require_few_classes
 from monai_surg.media.medical import read_header
 
 Table = dict[int, str | None]
 
 _SMEARED_FROM = 6  # values with a few pixels each; true classes fill areas
+_PALETTES_TRIED = 32
 
 
-def listed_classes(root: Path) -> Table | None:
-    """Read `classes.json`, if the data set has one."""
-    return next((parse_class_list(path, read_document(path)) for path in named(root, "classes.json")), None)
+def listed_classes(root: Path, reading: Reading | None = None) -> Table | None:
+    """Read `classes.json`, or else the `_classes.csv` that Roboflow puts in each split's folder, if there is one."""
+    for path in named(root, "classes.json"):
+        return parse_class_list(path, read_document(path))
+    tables = {}
+    homes = [root, *(folder for below in folders(root) for folder in (below, *folders(below)))]
+    for path in filter(Path.is_file, (home / "_classes.csv" for home in homes)):
+        with suppress(NoHeaderError):  # for classification, the file lists frames
+            tables[path] = _read_class_table(path)
+            if tables[path] != next(iter(tables.values())):
+                raise UserError(
+                    f"{path} and {next(iter(tables))} number the classes differently. Export them together."
+                )
+    if reading:
+        reading.mark_read(*tables)
+    return next(iter(tables.values()), None)
+
+
+def _read_class_table(path: Path) -> Table:
+    rows = read_table(path, {"pixel value": ("value",), "class": ("name", "class name", "label")})
+    for row in rows:
+        if not re.fullmatch(r"[0-9]{1,5}([.,]0+)?", row["pixel value"]):
+            raise UserError(f"{row.where}: '{row['pixel value']}' is not a pixel value. Write a whole number from 0.")
+    return value_table(path, [(int(re.split("[.,]", row["pixel value"])[0]), row["class"]) for row in rows])
 
 
 def name_values(
@@ -34,6 +57,8 @@ def name_values(
 ) -> tuple[list[Record], tuple[str, ...]]:
     """Return the records with their masks' values named, and the classes. A mask that has names keeps them."""
     records = [_with_segments(record, listed, reading) for record in records]
+    if max(listed or [0]) < COLOUR:
+        records = _with_readers(records, reading)
     masks = [record.mask for record in records if record.mask]
     unnamed = [mask for mask in masks if not mask.values]
     table, kind = dict(listed or {}), "values"
@@ -44,7 +69,11 @@ def name_values(
         table.setdefault(0, BACKGROUND)
         if listed is None or IGNORE not in table or reading.options.value_255:
             table = _complete(table, unnamed, listed is None, root, reading)
-        elif table[IGNORE] and 1 not in table and any(values <= {0, 1} and 1 in values for values in _held(unnamed)):
+        elif (
+            table[IGNORE]
+            and 1 not in table
+            and any(values <= {0, 1} and 1 in values for values in held_values(unnamed))
+        ):
             table[1] = table[IGNORE]  # white, in a 1-bit or two-colour file
         if table[0] not in (BACKGROUND, None):
             reading.notes.append(f"{root}: 0 is the class '{table[0]}'. If it is the background, call it 'background'.")
@@ -52,13 +81,65 @@ def name_values(
     require_few_classes(root, len(classes))
 
     def finish(mask: Annotation) -> Annotation:
-        return Annotation(mask.path, mask.values or table, classes, mask.kind if mask.values else kind, mask.detail)
+        return Annotation(
+            mask.path,
+            mask.values or table,
+            classes,
+            kind if mask.kind == "values" and not mask.values else mask.kind,
+            mask.detail,
+        )
 
     return [replace(record, mask=finish(record.mask)) if record.mask else record for record in records], classes
 
 
-def _held(masks: Sequence[Annotation]) -> list[set[int]]:
-    return [set() if isinstance(found, UserError) else set(found.counts) for found in survey_masks(masks)]
+def held_values(masks: Sequence[Annotation]) -> list[set[int]]:
+    """Return the values that each mask holds, or none where it cannot be read."""
+    distinct = {(mask.path, mask.kind, mask.detail): mask for mask in masks}  # a video's empty frames are all alike
+    found = dict(zip(distinct, survey_masks(list(distinct.values())), strict=True))
+    summaries = (found[mask.path, mask.kind, mask.detail] for mask in masks)
+    return [set() if isinstance(summary, UserError) else set(summary.counts) for summary in summaries]
+
+
+def _with_readers(records: Sequence[Record], reading: Reading) -> Sequence[Record]:
+    """Threshold the JPEG masks that need it, and read palettes as the user says."""
+    masks = [r.mask for r in records if r.mask and not r.mask.values and r.mask.kind == "values"]
+    jpegs = [mask for mask in masks if suffix_of(mask.path) in (".jpg", ".jpeg")]
+    kinds = {mask.path: "thresholded" for mask, held in zip(jpegs, held_values(jpegs), strict=True) if len(held) > 2}
+    if reading.options.palette == "colours":
+        kinds = {mask.path: "shown" for mask in masks} | kinds
+    elif not reading.options.palette and (doubt := _doubtful_palette(masks)):
+        reading.problems.append(
+            f"{doubt}, so the palette's indices may not be the classes. Set {how_to_set('palette', 'colours')} to "
+            f"read what the masks show, or {how_to_set('palette', 'indices')} to keep their indices."
+        )
+    if not kinds:
+        return records
+    return [
+        replace(r, mask=replace(r.mask, kind=kinds.get(r.mask.path, r.mask.kind))) if r.mask else r for r in records
+    ]
+
+
+def _doubtful_palette(masks: list[Annotation]) -> str | None:
+    """Find a sign that a picture editor chose the indices: black after 0, or one colour under two indices."""
+
+    def palette_of(mask: Annotation) -> list[tuple[int, ...]]:
+        with suppress(UserError):
+            return read_palette(mask.path)
+        return []
+
+    if not any(map(palette_of, masks[:: len(masks) // _PALETTES_TRIED + 1])):
+        return None
+    first: dict[tuple[int, ...], tuple[int, Path]] = {}
+    for mask, held in zip(masks, held_values(masks), strict=True):
+        palette = palette_of(mask)
+        for index in sorted(held.intersection(range(len(palette)))):
+            colour = palette[index]
+            if not any(colour) and any(palette[0]):
+                return f"{mask.path} is black where its index is {index}, and not 0"
+            other, path = first.setdefault(colour, (palette.index(colour), mask.path))
+            if other != palette.index(colour):
+                return f"The colour {colour} has the index {other} in {path} and {index} in {mask.path}"
+    return None
 
 
 def _complete(table: Table, masks: list[Annotation], nameless: bool, root: Path, reading: Reading) -> Table:
@@ -106,8 +187,7 @@ def _complete(table: Table, masks: list[Annotation], nameless: bool, root: Path,
 
 def _is_smeared(mask: Annotation, summary: MaskSummary) -> bool:
     sparse = sum(count < 0.001 * summary.shape[0] * summary.shape[1] for count in summary.counts.values())
-    lossy = suffix_of(mask.path) in (".jpg", ".jpeg")
-    return len(summary.counts) > 2 if lossy else sparse >= _SMEARED_FROM and max(summary.counts) > 64
+    return sparse >= _SMEARED_FROM and max(summary.counts) > 64
 
 
 def _default_names(values: list[int], root: Path, reading: Reading) -> Table:
@@ -166,28 +246,3 @@ def _segment_class(path: Path, name: str, label: int, listed: Table | None, read
     raise UserError(
         f"{path} has a segment '{name}' that names no class.{suggest(name, classes)} Add it to classes.json."
     )
-
-
-def settle_empty_masks(records: Sequence[Record], root: Path, reading: Reading, *, every_frame: bool) -> list[Record]:
-    """Drop empty masks if they mean "not annotated". Ask where `every_frame` has a mask anyway, as in a stack."""
-    choice = reading.options.empty_masks
-    if choice == "absent":
-        return list(records)
-    doubtful = [(r, r.mask) for r in records if r.mask and (choice or every_frame or _is_slice(r.mask))]
-    empty = {
-        record.name: record
-        for (record, mask), held in zip(doubtful, _held([mask for _, mask in doubtful]), strict=True)
-        if held and all(mask.values.get(value) == BACKGROUND for value in held)
-    }
-    if empty and not choice:
-        reading.problems.append(
-            f"{len(empty)} of the {len(doubtful)} masks in {root} are empty, first that of "
-            f"{next(iter(empty.values())).where}. Set {how_to_set('empty_masks', 'absent')} if those frames show none "
-            f"of the classes, or {how_to_set('empty_masks', 'unlabelled')} if they were not annotated."
-        )
-        return list(records)
-    return [replace(record, mask=None) if record.name in empty else record for record in records]
-
-
-def _is_slice(mask: Annotation) -> bool:
-    return mask.detail.isdecimal() or (mask.kind == "segments" and json.loads(mask.detail)["index"] is not None)

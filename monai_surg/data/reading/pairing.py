@@ -19,6 +19,7 @@ MASK_ENDING = re.compile(r"([ _.-](masks?|seg|segmentation|labels?|gt)|\.(png|jp
 _COPY = re.compile(r"( ?\(\d+\)| - Copy( \(\d+\))?| copy( \d+)?)$")
 _NUMBERED = re.compile(r"(.*?)[/_ .-]+(?:(?:frame|mask|image|img)[_ -]?)?(\d+)", re.IGNORECASE)
 _LAST_NUMBER = re.compile(r"(.*)/[^/]*?(\d+)")
+_START_OF_VIDEO = 0.21  # where masks numbered by sample end, at up to 5 samples in 25 frames
 
 Files = dict[str, Path]
 
@@ -33,6 +34,7 @@ def by_name(paths: Iterable[Path], folder: Path, reading: Reading, prefix: str =
     for name in [name for name in files if (original := _COPY.sub("", name)) != name and original in files]:
         twins.append((files.pop(name), files.get(_COPY.sub("", name), folder)))
     copies = []
+    reading.mark_read(*(path for path, _ in twins))
     for path, first in twins:
         if filecmp.cmp(path, first, shallow=False):
             copies.append(path)
@@ -52,12 +54,14 @@ def pair(images: Files, masks: Files, reading: Reading) -> list[Record]:
     found: dict[str, dict[int | None, Path]] = defaultdict(dict)
     for name, path in masks.items():
         place = _place(name, known)
+        reading.mark_read(path)
         if place is None or (place[1] is not None and not _has_frames(images[place[0]], reading)):
             reading.problems.append(f"{path} has no image of the same name. Add the image, or remove the mask.")
         elif (other := found[place[0]].setdefault(place[1], path)) is not path:
             reading.problems.append(f"{path} and {other.name} are masks of the same frame. Keep one of them.")
     records = []
     for name, image in images.items():
+        reading.mark_read(image)
         with collecting(reading.problems):
             if (count := frame_count(image)) is None:
                 mask = Annotation(found[name][None], {}, ()) if None in found[name] else None
@@ -103,10 +107,19 @@ def frame_index(number: int, image: Path, count: int, where: object, reading: Re
 
 def _number_masks(image: Path, count: int, masks: dict[int | None, Path], reading: Reading) -> dict[int, Annotation]:
     numbered = {}
+    rate = reading.options.mask_rate
+    samples = (rate and sample_frames(image, rate)) or range(count)
+    numbers = [number for number in masks if number is not None]
+    if not rate and len(numbers) > 1 and max(numbers) <= count * _START_OF_VIDEO:
+        reading.notes.append(
+            f"The {len(numbers)} masks of {image} all lie in the first {max(numbers) + 1} of its {count} frames. If "
+            f"they are numbered by sample and not by frame, give their rate, as in {how_to_set('mask_rate', '1')}"
+            + (f", with {how_to_set('first_frame', '1')} if the first is 1." if min(numbers) else ".")
+        )
     for number, path in masks.items():
         if number is not None:
-            if (index := frame_index(number, image, count, path, reading)) is not None:
-                numbered[index] = Annotation(path, {}, ())
+            if (index := frame_index(number, image, len(samples), path, reading)) is not None:
+                numbered[samples[index]] = Annotation(path, {}, ())
         elif (slices := frame_count(path) or 1) == count:
             numbered |= {index: Annotation(path, {}, (), detail=str(index)) for index in range(count)}
         else:

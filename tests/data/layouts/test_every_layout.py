@@ -1,16 +1,18 @@
 import numpy as np
 import pytest
+from PIL import Image
 
 from monai_surg.data import read_catalogue, save_datalist
 from monai_surg.data.checks.findings import examine
 from monai_surg.data.frames import read_frames
+from monai_surg.data.loading import inspect_catalogue
 from monai_surg.data.masks import mask_digest, read_labels
 from monai_surg.data.splits import assign_splits
-from tests import exports
+from tests import exports, tool_exports
 from tests.exports import KEYS, labels_of
 
 
-@pytest.fixture(scope="module", params=exports.WRITERS, ids=lambda writer: writer.__name__)
+@pytest.fixture(scope="module", params=exports.WRITERS + tool_exports.WRITERS, ids=lambda writer: writer.__name__)
 def root(request, tmp_path_factory):
     return request.param(tmp_path_factory.mktemp("data"))
 
@@ -30,6 +32,7 @@ def test_the_same_annotations_give_the_same_frames_labels_and_patients(root):
     assert len({mask_digest(record.mask) for record in catalogue.records}) == len(KEYS)
     assert examine(assign_splits(catalogue)).problems == []
     assert snapshot(root) == before
+    assert not [note for note in catalogue.notes if "not read there" in note or "includes them" in note]
 
 
 def test_a_saved_datalist_loads_back_without_loss(root, tmp_path):
@@ -63,6 +66,27 @@ def test_real_supervisely_has_the_masks_of_the_plain_copy(real_data):
         assert record.patient == name.partition("/")[0]
         found = read_labels(record.mask, project.find_classes(copy.classes))
         np.testing.assert_array_equal(found, read_labels(masks[name], copy.classes))
+
+
+@pytest.mark.parametrize(
+    ("name", "layout", "pixels"),
+    [
+        # The panoptic file states areas of 20 and 20. The other counts are of the pixels in the PNG files.
+        ("coco_dataset/coco/annotations/panoptic_val.json", "COCO", {"a": 20, "b": 20}),
+        ("voc_dataset/voc_dataset1", "Pascal VOC", {"class_2": 200}),
+    ],
+)
+def test_real_datumaro_files(real_data, name, layout, pixels):
+    catalogue, _ = inspect_catalogue(real_data / "formats" / "datumaro" / name)
+    assert catalogue.layout == layout
+    assert list(examine(catalogue).pixels.values()) == [pixels]
+
+
+def test_real_roboflow_has_its_classes_named(real_data):
+    catalogue, _ = inspect_catalogue(real_data / "formats" / "roboflow")
+    assert (len(catalogue.records), catalogue.classes[:2]) == (18, ("cabinet", "ceiling"))
+    for record in catalogue.records:
+        np.testing.assert_array_equal(read_labels(record.mask, catalogue.classes), Image.open(record.mask.path))
 
 
 @pytest.mark.parametrize(("name", "masks", "blank"), [("cholecseg8k", 777, 0), ("endoscapes", 419, 7)])
