@@ -11,6 +11,7 @@ from monai_surg.data.selection import Selection
 from monai_surg.errors import UserError
 from monai_surg.inference.evaluation.cohort import roles_in
 from monai_surg.inference.runs.unfinished import open_for_init
+from monai_surg.networks.normalise import Normalise
 
 
 def prepare_network(
@@ -20,6 +21,7 @@ def prepare_network(
     weights: str | Path = "none",
     init: str | Path | None = None,
     classes: Sequence[str] = (),
+    input_statistics: Sequence[Sequence[float]] | None = None,
 ) -> nn.Module:
     """Load starting weights, and move the network to `device` with its channels last.
 
@@ -29,6 +31,7 @@ def prepare_network(
         weights: for `network.encoder`: a hub name, a file, or "none" for random weights.
         init: an earlier run of the same network, which takes the place of `weights`.
         classes: the network's. Those that `init` knew keep their output weights, and the others start fresh.
+        input_statistics: the channels' means and deviations that `weights` expect, if not the architecture's usual.
     """
     if init:
         _continue_from(network, Path(init), classes)
@@ -36,6 +39,8 @@ def prepare_network(
         from monai_surg.networks.weights import load_encoder, read_weights
 
         load_encoder(network.get_submodule("encoder"), read_weights(weights), weights)
+        if input_statistics:
+            network.normalise = Normalise(*input_statistics)
     return network.to(device, memory_format=torch.channels_last)  # type: ignore[call-overload]
 
 

@@ -10,17 +10,22 @@ from timm.models import load_state_dict
 from torch import Tensor, nn
 
 from monai_surg.errors import UserError
+from monai_surg.networks.foundation import FOUNDATION_MODELS, in_timm_layout
 
 
 def read_weights(source: str | Path) -> dict[str, Tensor]:
-    """Return the tensors in a file, or in a Hugging Face repository such as `timm/resnet18.a1_in1k`."""
+    """Return the tensors in a file, a hub repository such as `timm/resnet18.a1_in1k`, or a foundation model's file."""
     path = Path(source).expanduser()
     if not path.is_file():
-        if path.suffix in (".pt", ".pth", ".bin", ".ckpt", ".safetensors") or path.is_absolute():
+        if any(source == model.weights for model in FOUNDATION_MODELS.values()):
+            repository, _, file = str(source).rpartition("/")
+        elif path.suffix in (".pt", ".pth", ".bin", ".ckpt", ".safetensors") or path.is_absolute():
             raise UserError(f"The weights file {path} does not exist. Correct its path.")
+        else:
+            repository, file = str(source), "model.safetensors"
         try:
-            cached = try_to_load_from_cache(str(source), "model.safetensors")
-            path = Path(cached if isinstance(cached, str) else hf_hub_download(str(source), "model.safetensors"))
+            cached = try_to_load_from_cache(repository, file)
+            path = Path(cached if isinstance(cached, str) else hf_hub_download(repository, file))
         except Exception as error:  # the hub's client has no common base for refusals and network faults
             raise UserError(
                 f"The weights '{source}' could not be downloaded ({type(error).__name__}). Set weights to a file "
@@ -34,6 +39,7 @@ def read_weights(source: str | Path) -> dict[str, Tensor]:
 
 def load_encoder(encoder: nn.Module, weights: dict[str, Tensor], source: str | Path) -> None:
     """Load every parameter of `encoder`. Tensors that it has no use for, such as a classifier's, are passed over."""
+    weights = in_timm_layout(weights, encoder)
     if hasattr(encoder, "blocks"):  # some conversions look up every block of the file in the encoder
         depth = len(list(encoder.get_submodule("blocks").children()))
         weights = {key: value for key, value in weights.items() if _block(key) < depth}

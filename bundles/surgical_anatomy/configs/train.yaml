@@ -41,6 +41,7 @@ network:
   network: {_target_: monai_surg.networks.freeze_early_layers, network: "@network_def", share: "$@recipe.frozen"}
   device: "@torch_device"
   weights: "$@recipe.weights"
+  input_statistics: "$@recipe.input_statistics"
   init: "@init"
   classes: "$@spec.classes"
 teacher: {_target_: monai_surg.handlers.frozen_copy, network: "@network"}

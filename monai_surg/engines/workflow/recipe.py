@@ -17,6 +17,7 @@ from monai_surg.engines.workflow.settings import RecipeSettings, defaults, norma
 from monai_surg.errors import UserError, suggest
 from monai_surg.inference.runs.unfinished import open_for_init
 from monai_surg.networks.encoder_decoder import architecture
+from monai_surg.networks.foundation import FOUNDATION_MODELS
 
 logger = logging.getLogger(__name__)
 
@@ -61,6 +62,14 @@ class Recipe:
         earlier = _earlier_settings(init) if init else {}
         given = {name: normalise(name, value) for name, value in settings.items() if value is not None}
         self._given = earlier | given | ({"max_minutes": max_minutes} if max_minutes else {})
+        foundation = FOUNDATION_MODELS.get(str(given.get("encoder")).lower())
+        self.input_statistics = foundation and foundation.statistics
+        if foundation:
+            self._given = {
+                "weights": None if init else foundation.weights,
+                **self._given,
+                "encoder": foundation.architecture,
+            }
         self._gpu, self._init, self._max_steps = device.type == "cuda", init, max_steps
         areas = _class_areas(data)
         self._thin = any(np.median(column[column > 0]) < _THIN for column in areas.T)
@@ -86,7 +95,7 @@ class Recipe:
             "own_encoder": lambda: "encoder" in self._given,
             "own_depth": lambda: "depth" in self._given,
             "step_budget": lambda: self._max_steps,
-            "pretrained": lambda: self._init or str(self._given.get("weights", "")).casefold() != "none",
+            "pretrained": lambda: self._init or str(self._given.get("weights") or "").casefold() != "none",
             "transformer": lambda: architecture(self.encoder).patch,
             "multiscale": lambda: all(architecture(self.encoder)),
             "shallow": lambda: self.depth and self.depth <= _SHALLOW,

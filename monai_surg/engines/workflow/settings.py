@@ -121,7 +121,7 @@ class RecipeSettings(_Declarations):
     real_time: bool = False
     """Choose a network small enough for a weak device, wherever it is trained. `distil` sets this."""
     encoder: str | None = None
-    """Any timm architecture that gives out its feature maps."""
+    """Any timm architecture that gives out its feature maps, or the name of a surgical foundation model."""
     weights: str | Path | None = Field(None, title="a hub name, a file, or none")
     """The encoder's starting weights. By default, timm's for `encoder`."""
     depth: Count | None = None
