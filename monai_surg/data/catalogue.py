@@ -8,6 +8,7 @@ from pathlib import Path
 from typing import TYPE_CHECKING
 
 from monai_surg.errors import UserError, suggest
+from monai_surg.media.crop import Crop
 
 if TYPE_CHECKING:
     from monai_surg.data.roster import Roster
@@ -48,6 +49,7 @@ class Record:
         mask: its annotation, if it has one.
         split: "train", "val" or "test", where the data or `assign_splits` has said.
         source: which of several data sets it came from.
+        crop: its field of view, where the user has given it.
     """
 
     name: str
@@ -57,6 +59,7 @@ class Record:
     mask: Annotation | None = None
     split: str | None = None
     source: int = 0
+    crop: Crop | None = None
 
     @property
     def where(self) -> str:

@@ -13,17 +13,21 @@ from torch.utils.data import Dataset
 from monai_surg import distributed
 from monai_surg.data.cache import FrameCache
 from monai_surg.data.catalogue import Record
-from monai_surg.data.frames import read_frame, read_frames, readers_for
+from monai_surg.data.frames import read_view, read_views, readers_for
 from monai_surg.data.hashing import digest, file_digest
 from monai_surg.data.masks import mask_digest, read_labels
 from monai_surg.data.splits import spread_runs
 from monai_surg.data.targets import Target, pack_target, unpack_target
-from monai_surg.media.framing import frame_for_network, lit_box, resize
+from monai_surg.media.field_of_view import FieldOfView
+from monai_surg.media.framing import frame_for_network, resize
 from monai_surg.media.images import IGNORE
+from monai_surg.media.screening import Mark, screen, screen_frame
 from monai_surg.progress import Progress
 from monai_surg.threads import in_threads
 
 logger = logging.getLogger(__name__)
+
+_FRAMING = 2  # part of the cache keys: raise it when frames are cropped in another way
 
 
 class CachedFrames(Dataset):
@@ -81,7 +85,7 @@ class CachedFrames(Dataset):
     def keys(self, record: Record) -> dict[str, str]:
         """The cache keys of a record's entries."""
         if record.name not in self._keys:
-            keys = {"image": digest(file_digest(record.image), record.frame, self.size)}
+            keys = {"image": digest(file_digest(record.image), record.frame, self.size, _FRAMING, record.crop)}
             if self.target and record.mask:
                 label = digest(keys["image"], mask_digest(record.mask), self.target)
                 keys |= {part: digest(label, part) for part in ("winner", "mixed")}
@@ -121,21 +125,21 @@ class CachedFrames(Dataset):
     def decode_missing(self, records: Sequence[Record]) -> Sequence[Record]:
         """Cache those of `records` that are not cached, in one pass over each video, and return them all."""
         missing = [record for record in records if not all(map(self.cache.touch, self.keys(record).values()))]
-        for record, frame in zip(missing, read_frames(missing), strict=True):
-            self._store(record, frame)
+        for record, view in zip(missing, read_views(missing), strict=True):
+            self._store(record, *view)
         return records
 
     def _item(self, record: Record) -> dict[str, np.ndarray]:
         keys = self.keys(record)
         item = {name: array for name, key in keys.items() if (array := self.cache.get(key)) is not None}
-        return item if len(item) == len(keys) else self._store(record, read_frame(record))
+        return item if len(item) == len(keys) else self._store(record, *read_view(record))
 
-    def _store(self, record: Record, frame: np.ndarray) -> dict[str, np.ndarray]:
-        framed = frame_for_network(frame, self.size)
-        item = {"image": framed.pixels}
+    def _store(self, record: Record, frame: np.ndarray, field: FieldOfView) -> dict[str, np.ndarray]:
+        item = {"image": frame_for_network(frame, self.size, field).pixels}
         if self.target and record.mask:
-            label = self.target(read_labels(record.mask, self.target.classes, framed.shape))
-            label = framed.box.crop(label) if framed.box else np.zeros_like(label)  # a black frame teaches nothing
+            label = field.box.crop(self.target(read_labels(record.mask, self.target.classes, field.shape)))
+            if screen(item["image"]) is Mark.DARK:  # it teaches nothing
+                label = np.zeros_like(label)
             item |= pack_target(np.concatenate([resize(plane[None], self.size) for plane in label]))
         for name, key in self.keys(record).items():
             self.cache.put(key, item[name], compress=name == "winner")
@@ -143,9 +147,10 @@ class CachedFrames(Dataset):
 
 
 def input_size(records: Sequence[Record], *, height: int, width: int | None = None, multiple: int = 16) -> list[int]:
-    """Return [height, width]. A width that is not given keeps the usual aspect ratio of the frames' lit part."""
+    """Return [height, width]. A width that is not given keeps the usual aspect ratio of the field of view."""
     if width is None:
-        boxes = [lit_box(frame) for frame in read_frames(records[:: max(len(records) // 16, 1)])]
-        aspect = np.median([box.shape[1] / box.shape[0] for box in boxes if box] or [16 / 9])
+        views = read_views(records[:: max(len(records) // 16, 1)])
+        boxes = [field.box for frame, field in views if screen_frame(frame, field) is not Mark.DARK]
+        aspect = np.median([box.shape[1] / box.shape[0] for box in boxes] or [16 / 9])
         width = max(round(height * aspect / multiple), 2) * multiple
     return [height, width]

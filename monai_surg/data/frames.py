@@ -1,13 +1,15 @@
 """Reading the frames of records, whether they are stills or part of a video or a stack."""
 
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterable, Iterator, Sequence
 from itertools import groupby
 from pathlib import Path
 
 import numpy as np
 
 from monai_surg.data.catalogue import Record
+from monai_surg.errors import UserError
 from monai_surg.media.dicom_video import is_dicom_video
+from monai_surg.media.field_of_view import FieldOfView, find_field, track_video
 from monai_surg.media.images import image_shape, read_image, stack_length, suffix_of
 from monai_surg.media.medical import MEDICAL_SUFFIXES
 from monai_surg.media.video import VIDEO_SUFFIXES, frame_times, read_video_frames, sample_indices
@@ -67,3 +69,24 @@ def read_frames(records: Iterable[Record], *, at_least: tuple[int, int] | None =
 def read_frame(record: Record) -> np.ndarray:
     """Return one record's (3, H, W) RGB frame."""
     return next(read_frames([record]))
+
+
+def field_of(record: Record, frame: np.ndarray) -> FieldOfView:
+    """Return the field of view of a record's frame. It does not depend on which other records are read."""
+    try:
+        if record.crop or not is_video(record.image):
+            return find_field(frame, record.crop)
+    except UserError as error:
+        raise UserError(f"{record.where}: {error}") from error
+    return track_video(record.image, record.frame or 0)(frame)
+
+
+def read_views(records: Sequence[Record]) -> Iterator[tuple[np.ndarray, FieldOfView]]:
+    """Yield each record's frame with its field of view."""
+    for record, frame in zip(records, read_frames(records), strict=True):
+        yield frame, field_of(record, frame)
+
+
+def read_view(record: Record) -> tuple[np.ndarray, FieldOfView]:
+    """Return one record's frame with its field of view."""
+    return next(read_views([record]))

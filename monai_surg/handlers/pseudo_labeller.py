@@ -19,7 +19,7 @@ from monai_surg.data.pseudo_labels import PseudoLabelledFrames
 from monai_surg.data.splits import spread_runs
 from monai_surg.handlers.tracking import Tracker
 from monai_surg.inference.predictor import Predictor
-from monai_surg.inference.runtimes import TorchRuntime
+from monai_surg.inference.runtimes import TorchRuntime, scores_and_features
 from monai_surg.inference.spec import ModelSpec
 from monai_surg.progress import Progress
 
@@ -90,6 +90,7 @@ class PseudoLabeller:
         inputs.decode_missing(records)
         for start in range(0, len(records), self.predictor.batch_size):
             indices = range(start, min(start + self.predictor.batch_size, len(records)))
-            scores = self.predictor.runtime(np.stack([inputs.read(index)["image"] for index in indices]))
+            pixels = np.stack([inputs.read(index)["image"] for index in indices])
+            scores, _ = scores_and_features(self.predictor.runtime, pixels)
             for index, probabilities in zip(indices, scores, strict=True):
                 self.dataset.save(records[index], probabilities)

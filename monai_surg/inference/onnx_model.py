@@ -22,7 +22,7 @@ from torch.overrides import TorchFunctionMode
 
 from monai_surg.data.synthetic import draw_scene
 from monai_surg.errors import UserError
-from monai_surg.inference.runtimes import Runtime, TorchRuntime
+from monai_surg.inference.runtimes import Runtime, TorchRuntime, scores_and_features
 
 #: How far a runtime's probabilities may be from the eager network's. Masks can then differ only at ties this close.
 TOLERANCE = 1e-3
@@ -85,7 +85,7 @@ def to_onnx(network: nn.Module, size: tuple[int, int]) -> onnx.ModelProto:
     model = onnx.load_from_string(file.getvalue())
     for node in model.graph.node:
         node.ClearField("doc_string")  # where the exporter can leave stack traces, and so paths
-    expected = TorchRuntime(network)(pixels)
+    expected = TorchRuntime(network)(pixels)[0]
     _add_resizing(model.graph, size, expected.shape[1])
     helper.set_model_props(model, {_SAMPLE: base64.b64encode(_sample(expected).astype("<f4").tobytes()).decode()})
     return model
@@ -119,7 +119,10 @@ def inner_graph(model: onnx.ModelProto, size: tuple[int, int]) -> bytes:
 def agrees(runtime: Runtime, model: onnx.ModelProto, size: tuple[int, int]) -> bool:
     """Whether a runtime repeats the answer that the eager network gave when the model was made."""
     stored = next(entry.value for entry in model.metadata_props if entry.key == _SAMPLE)
-    expected, found = np.frombuffer(base64.b64decode(stored), "<f4"), _sample(runtime(probe_frames(1, size)))
+    expected, found = (
+        np.frombuffer(base64.b64decode(stored), "<f4"),
+        _sample(scores_and_features(runtime, probe_frames(1, size))[0]),
+    )
     return found.shape == expected.shape and bool(np.abs(found - expected).max() <= TOLERANCE)
 
 

@@ -21,7 +21,7 @@ def draw_overlay(
     """Draw a prediction over its (3, H, W) frame. Nothing is drawn on a black frame, or with no prediction."""
     style = Style(style)
     drawn = frame
-    if prediction is not None and prediction.box is not None:
+    if prediction is not None and not prediction.withheld:
         names = prediction.spec.classes if legend else ()
         if style is Style.HEATMAP:
             drawn = draw_heatmap(frame, prediction.scores[1:], box=prediction.box, names=names)

@@ -14,9 +14,17 @@ import numpy as np
 import torch
 from torch import nn
 
-Runtime = Callable[[np.ndarray], np.ndarray]
+from monai_surg.networks.features import logits_and_features
+
+Runtime = Callable[[np.ndarray], np.ndarray | tuple[np.ndarray, np.ndarray]]
 
 _GPU_PROVIDERS = ("TensorrtExecutionProvider", "CUDAExecutionProvider")
+
+
+def scores_and_features(runtime: Runtime, pixels: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+    """Run a runtime. It may give (N, D) features beside its probabilities; where it does not, D is 0."""
+    output = runtime(pixels)
+    return output if isinstance(output, tuple) else (output, np.empty((len(output), 0), np.float32))
 
 
 class TorchRuntime:
@@ -25,14 +33,15 @@ class TorchRuntime:
     def __init__(self, network: nn.Module) -> None:
         self.network = network
 
-    def __call__(self, pixels: np.ndarray) -> np.ndarray:
+    def __call__(self, pixels: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
         training = self.network.training
         self.network.eval()
         try:
             with torch.inference_mode():
                 batch = torch.from_numpy(pixels).to(next(self.network.parameters()).device)
-                logits = self.network(batch.contiguous(memory_format=torch.channels_last) / 255)
-                return logits.float().contiguous().softmax(1).cpu().numpy()
+                image = batch.contiguous(memory_format=torch.channels_last) / 255
+                logits, features = logits_and_features(self.network, image)
+                return logits.float().contiguous().softmax(1).cpu().numpy(), features.float().cpu().numpy()
         finally:
             self.network.train(training)
 
@@ -44,9 +53,9 @@ class OneByOne:
     runtime: Runtime
     name: str
 
-    def __call__(self, pixels: np.ndarray) -> np.ndarray:
-        scores = [self.runtime(frame[None]) for frame in pixels]
-        return scores[0] if len(scores) == 1 else np.concatenate(scores)
+    def __call__(self, pixels: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+        scores, features = zip(*(scores_and_features(self.runtime, frame[None]) for frame in pixels), strict=True)
+        return np.concatenate(scores), np.concatenate(features)
 
 
 class OnnxRuntime:

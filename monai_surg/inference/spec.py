@@ -4,6 +4,8 @@ from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any
 
+from monai_surg.inference.familiarity import Familiarity
+
 
 @dataclass(frozen=True)
 class ModelSpec:
@@ -11,10 +13,11 @@ class ModelSpec:
 
     Args:
         classes: the outputs after the background. Class i is value i + 1 in a mask.
-        size: the (height, width) to which the lit part of a frame is resized.
+        size: the (height, width) to which a frame's field of view is resized.
         parts: for an output that merges classes of the data, their names.
         threshold: the probability that a one-class model must pass. Several classes compete by argmax.
         fill_holes: whether background that a class encloses becomes that class.
+        familiarity: what the training frames look like to the model, if it has learnt that.
     """
 
     classes: tuple[str, ...]
@@ -22,6 +25,7 @@ class ModelSpec:
     parts: Mapping[str, tuple[str, ...]] | None = None
     threshold: float = 0.5
     fill_holes: bool = False
+    familiarity: Familiarity | None = None
 
     def parts_of(self, name: str) -> tuple[str, ...]:
         """The classes of the data that an output stands for."""
@@ -36,7 +40,9 @@ class ModelSpec:
     def from_json(cls, fields: Mapping[str, Any]) -> "ModelSpec":
         """Read the fields that a run's metadata holds."""
         parts = {name: tuple(members) for name, members in (fields.get("parts") or {}).items()}
-        return cls(**{**fields, "classes": tuple(fields["classes"]), "size": tuple(fields["size"]), "parts": parts})
+        familiarity = Familiarity(**fields["familiarity"]) if fields.get("familiarity") else None
+        read = {"classes": tuple(fields["classes"]), "size": tuple(fields["size"]), "familiarity": familiarity}
+        return cls(**{**fields, **read, "parts": parts})
 
 
 def merged_spec(classes: Sequence[str], size: Sequence[int], *, threshold: float = 0.5) -> ModelSpec:

@@ -1,30 +1,15 @@
-"""From a camera's frame to a network's input: crop the black border, then resize."""
+"""From a camera's frame to a network's input: crop to the field of view, then resize."""
 
 from typing import NamedTuple
 
 import numpy as np
 
+from monai_surg.media.field_of_view import Box, FieldOfView, find_field, keep
+
 _BRIGHTEST_BORDER = 32  # limited-range video that was saved as full range has its black near 16 to 24
 _ABOVE_BORDER = 8
 _LIT_SHARE = 0.15  # of a row or column; a logo or a caption in the border stays below it
 _SAMPLED_ROWS = 120
-
-
-class Box(NamedTuple):
-    """A rectangle of pixels; `bottom` and `right` lie just outside it."""
-
-    top: int
-    left: int
-    bottom: int
-    right: int
-
-    def crop(self, array: np.ndarray) -> np.ndarray:
-        """Return a view of the box in an array whose last axes are (H, W)."""
-        return array[..., self.top : self.bottom, self.left : self.right]
-
-    @property
-    def shape(self) -> tuple[int, int]:
-        return self.bottom - self.top, self.right - self.left
 
 
 def lit_box(frame: np.ndarray) -> Box | None:
@@ -67,14 +52,17 @@ def resize(pixels: np.ndarray, size: tuple[int, int]) -> np.ndarray:
 
 
 class Framed(NamedTuple):
-    """A network's (3, h, w) uint8 input, the box it came from (None for a black frame) and the frame's (H, W)."""
+    """A network's (3, h, w) uint8 input, and the field of view that it shows."""
 
     pixels: np.ndarray
-    box: Box | None
-    shape: tuple[int, int]
+    field: FieldOfView
 
 
-def frame_for_network(frame: np.ndarray, size: tuple[int, int]) -> Framed:
-    """Crop a (3, H, W) uint8 frame to its lit part and resize that to `size`."""
-    box = lit_box(frame)
-    return Framed(resize(box.crop(frame) if box else frame, size), box, (frame.shape[1], frame.shape[2]))
+def frame_for_network(frame: np.ndarray, size: tuple[int, int], field: FieldOfView | None = None) -> Framed:
+    """Crop a (3, H, W) uint8 frame to its field of view, resize that to `size`, and blacken what is outside its circle.
+
+    Without `field`, it is found in this frame alone.
+    """
+    field = field or find_field(frame)
+    pixels = resize(field.box.crop(frame), size)
+    return Framed(keep(pixels, field.box_mask(size)) if field.circle else pixels, field)

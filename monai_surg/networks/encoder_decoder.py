@@ -144,13 +144,20 @@ class EncoderDecoder(nn.Module):
         nn.init.constant_(self.head.get_parameter("bias")[:1], _BACKGROUND_LOGIT)
 
     def forward(self, image: Tensor) -> Tensor:
-        image = self.normalise(image)
-        logits = self._logits(image)
-        if self.second_view and not self.training and image.shape[2:] == self.size:
-            mirrored = functional.interpolate(image.flip(3), self.second_view, mode="bilinear")
-            logits = (logits + _enlarge(self._logits(mirrored).flip(3), logits)) / 2
-        return _enlarge(logits, image)
+        return self.logits_and_levels(image)[0]
 
-    def _logits(self, image: Tensor) -> Tensor:
+    def logits_and_levels(self, image: Tensor, view: int | None = None) -> tuple[Tensor, list[Tensor]]:
+        """Return the logits and the encoder's two middle feature maps. `view` is 0 or 1 to see only that one."""
+        image = self.normalise(image)
+        logits, levels = self._second_view(image) if view == 1 else self._first_view(image)
+        if view is None and self.second_view and not self.training and image.shape[2:] == self.size:
+            logits = (logits + _enlarge(self._second_view(image)[0], logits)) / 2
+        return _enlarge(logits, image), levels[-3:-1]
+
+    def _first_view(self, image: Tensor) -> tuple[Tensor, list[Tensor]]:
         levels = self.encoder.forward_intermediates(image, self.indices, norm=self.patched, intermediates_only=True)
-        return self.head(self.decoder(image, levels)).contiguous()
+        return self.head(self.decoder(image, levels)).contiguous(), levels
+
+    def _second_view(self, image: Tensor) -> tuple[Tensor, list[Tensor]]:
+        logits, levels = self._first_view(functional.interpolate(image.flip(3), self.second_view, mode="bilinear"))
+        return logits.flip(3), levels

@@ -6,7 +6,7 @@ from scipy import ndimage
 
 from monai_surg.inference import ModelSpec, Prediction
 from monai_surg.inference.predictor import fill_holes
-from monai_surg.media.framing import Box
+from monai_surg.media.field_of_view import FieldOfView
 from tests.toy_models import red_finder, red_patch
 
 
@@ -25,7 +25,7 @@ def test_the_mask_is_the_argmax_of_the_enlarged_probabilities(seed, count):
     logits = 3 * torch.randn(1, count, 5, 9, generator=torch.Generator().manual_seed(seed))
     logits[:, 2] -= seed % 9
     scores = logits.softmax(1)
-    prediction = Prediction(scores[0].numpy(), Box(0, 0, 23, 31), (23, 31), ModelSpec(("a",) * (count - 1), (5, 9)))
+    prediction = Prediction(scores[0].numpy(), FieldOfView.whole((23, 31)), ModelSpec(("a",) * (count - 1), (5, 9)))
     best = torch.nn.functional.interpolate(scores, (23, 31), mode="bilinear")[0].topk(2, 0)
     clear = (best.values[0] - best.values[1] > 1e-5).numpy()
     assert np.array_equal(prediction.mask()[clear], best.indices[0].numpy()[clear])

@@ -67,7 +67,7 @@ def predict_video(predictor: Predictor, path: Path, out: Path, settings: Predict
 
     def render(item: _Frame) -> tuple[float, np.ndarray, list[object]]:
         prediction, seconds = item.prediction, video.times[item.index]
-        drawn = prediction.box is not None and bool(allowed[item.index])
+        drawn = not prediction.withheld and bool(allowed[item.index])
         save_maps(prediction, out, f"{item.index:06d}", mask=settings.masks, heatmaps=settings.heatmaps)
         shown = prediction if drawn and settings.overlay else None
         picture = draw_overlay(item.frame, shown, settings.style, legend=settings.legend)
@@ -111,7 +111,7 @@ def _allowed(path: Path, times: np.ndarray, settings: PredictSettings) -> np.nda
 def _areas_and_confidences(prediction: Prediction) -> Iterator[str]:
     """Yield each class's share of the frame, and its mean probability there, which is blank where it is absent."""
     labels, scores = prediction.labels, prediction.scores
-    inside = prediction.box.crop(labels) if prediction.box else labels
+    inside = prediction.box.crop(labels)
     small = cv2.resize(inside, scores.shape[:0:-1], interpolation=cv2.INTER_NEAREST_EXACT)
     for value in range(1, len(scores)):
         area = np.count_nonzero(labels == value)

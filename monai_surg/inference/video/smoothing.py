@@ -39,7 +39,7 @@ class LivePredictor:
 
     def steady(self, framed: Framed, prediction: Prediction) -> Prediction:
         """Smooth the next prediction, for a caller that runs the network itself."""
-        if self._smoother is None or prediction.box is None:
+        if self._smoother is None or prediction.withheld:
             self.reset()
             return prediction
         return replace(prediction, scores=self._smoother(framed.pixels, prediction.scores))

@@ -1,0 +1,29 @@
+"""A short description of a frame, from feature maps that a network computes anyway."""
+
+from typing import Any
+
+import torch
+from torch import Tensor, nn
+from torch.nn import functional
+
+
+def view_count(network: nn.Module) -> int:
+    """How many views of a frame the network averages in evaluation mode."""
+    return 2 if getattr(network, "second_view", None) else 1
+
+
+def logits_and_features(network: nn.Module, image: Tensor, view: int | None = None) -> tuple[Tensor, Tensor]:
+    """Return the logits of (N, 3, H, W) images, and (N, D) features: the mean of each middle level, at unit length.
+
+    Middle levels tell surgery from other pictures best. The last have learnt the classes, and the first see colour.
+    A network gives its levels through a method `logits_and_levels`. For one without it, D is 0.
+
+    Args:
+        view: 0 or 1 for that view's logits alone, and not the mean of both. Only the first view's features are
+            comparable with those that a run stores.
+    """
+    own: Any = getattr(network, "logits_and_levels", None)
+    if own is None:
+        return network(image), image.flatten(1)[:, :0]
+    logits, levels = own(image, view) if view_count(network) > 1 else own(image)
+    return logits, torch.cat([functional.normalize(level.float().mean((2, 3))) for level in levels], 1)
