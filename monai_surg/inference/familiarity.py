@@ -1,16 +1,177 @@
-"""What a run's training frames look like to its network."""
+"""What a run's training frames look like to its network, and so whether a new frame is surgery at all.
 
-from dataclasses import dataclass
+The network's features of surgical frames lie near a flat of few dimensions, which principal components find. A
+frame's distance from that flat is compared with a limit that the run sets for itself, since features differ in scale
+from one network to the next.
+"""
 
+import base64
+from collections.abc import Callable, Mapping, Sequence
+from dataclasses import dataclass, field, replace
+from functools import cached_property
+from typing import Any, Self
+
+import cv2
 import numpy as np
 
 from monai_surg.media.screening import Mark, screen
 
+Describe = Callable[[np.ndarray], np.ndarray]
+"""Maps (N, 3, h, w) uint8 network inputs to their (N, D) features."""
+
+SAMPLE = 32
+"""How many training frames are enough to learn from."""
+_COLLAGES = 8
+_SURGERY_AXES, _TRAINING_AXES = 16, 8
+_FOLDS = 4
+_WITHOUT_TISSUE = 0.85  # of the limit: a picture without the colours of tissue has to be nearer to pass as surgery
+_MOST_SCREENED = 0.1  # of training frames. Beyond that the tests of colour do not suit this kind of picture
+
+
+@dataclass(frozen=True)
+class Subspace:
+    """The mean of some features, their main axes, and the distance from those beyond which a frame is an outlier.
+
+    Args:
+        length: the features' dimension, D.
+        limit: that distance.
+        vectors: the mean and then the axes, as little-endian float16 in base64.
+    """
+
+    length: int
+    limit: float
+    vectors: str = field(repr=False)
+
+    def __post_init__(self) -> None:
+        if not (self.length > 0 and self.limit >= 0 and len(self.rows) and np.isfinite(self.rows).all()):
+            raise ValueError("its familiarity is damaged")
+
+    @classmethod
+    def fit(cls, features: np.ndarray, axes: int) -> Self:
+        """Fit (N, D) features, with a limit of zero."""
+        mean = features.mean(0)
+        directions = np.linalg.svd(features - mean, full_matrices=False)[2]
+        rows = np.vstack([mean, directions[: min(axes, len(features) - 1, len(mean) // 2)]])
+        return cls(len(mean), 0.0, base64.b64encode(rows.astype("<f2").tobytes()).decode())
+
+    @cached_property
+    def rows(self) -> np.ndarray:
+        """The mean and the axes, as (1 + axes, D)."""
+        return np.frombuffer(base64.b64decode(self.vectors), "<f2").astype(np.float32).reshape(-1, self.length)
+
+    def distance(self, features: np.ndarray) -> np.ndarray:
+        """The length of what the axes leave unexplained of (..., D) features."""
+        centred, axes = features - self.rows[0], self.rows[1:]
+        return np.linalg.norm(centred - centred @ axes.T @ axes, axis=-1)
+
 
 @dataclass(frozen=True)
 class Familiarity:
-    """What the training frames look like."""
+    """Marks frames as familiar, unusual or not fit to draw on. It holds no frame, and may be shared with its run.
+
+    Args:
+        surgery: the training frames under other light, colour and zoom. A frame beyond it is not surgery.
+        training: the training frames as they are. A frame beyond it is unusual.
+        screened: whether the tests of `screen` for a trocar and for tissue suit the training frames.
+    """
+
+    surgery: Subspace | None = None
+    training: Subspace | None = None
+    screened: bool = True
+
+    @classmethod
+    def from_json(cls, fields: Mapping[str, Any]) -> Self:
+        """Read the fields that a run's metadata holds."""
+        surgery, training = (fields[name] and Subspace(**fields[name]) for name in ("surgery", "training"))
+        return cls(surgery, training, bool(fields["screened"]))
+
+    @classmethod
+    def learn(cls, describe: Describe, pictures: Sequence[np.ndarray], patients: Sequence[str]) -> Self:
+        """Learn from about `SAMPLE` (3, h, w) uint8 network inputs, and the patient of each.
+
+        Patients are held out in turn, to see how far a new one lies. The limit for surgery is the geometric mean of
+        that distance and the distance of drawn collages, and well beyond nearly all held-out frames.
+        """
+        verdicts = [screen(picture) for picture in pictures]
+        lit = [index for index, verdict in enumerate(verdicts) if verdict is not Mark.DARK]
+        screened = sum(verdicts[index] is not None for index in lit) <= _MOST_SCREENED * len(lit)
+        lit = [index for index in lit if not (screened and verdicts[index])]
+        if not lit or not (first := describe(pictures[lit[0]][None])).size:
+            return cls(screened=screened)
+        rng = np.random.default_rng(0)
+        varied = np.resize(lit, _varied_count(len(lit)))
+        inputs = [pictures[index] for index in lit[1:]] + [_vary(pictures[index], rng) for index in varied]
+        inputs += [_collage(pictures[rng.choice(lit)], rng, own_colours=n % 2 == 1) for n in range(_COLLAGES)]
+        features = np.concatenate([first, *(describe(picture[None]) for picture in inputs)])
+        if not np.isfinite(features).all():  # the training diverged
+            return cls(screened=screened)
+        real, collages = features[:-_COLLAGES], features[-_COLLAGES:]
+        owners = np.unique(patients, return_inverse=True)[1] if len(set(patients)) > 1 else np.arange(len(patients))
+        folds = owners[[*lit, *varied]] % _FOLDS
+
+        surgery, held_out = _fit(real, folds, _SURGERY_AXES)
+        typical, furthest = np.percentile(held_out, (50, 95))
+        limit = max(np.sqrt(typical * np.median(surgery.distance(collages))), 1.2 * furthest)
+        training, new_patients = _fit(real[: len(lit)], folds[: len(lit)], _TRAINING_AXES)
+        usual = np.percentile(new_patients, 90) if new_patients.any() else typical
+        return cls(replace(surgery, limit=float(limit)), replace(training, limit=float(usual)), screened)
 
     def judge(self, pixels: np.ndarray, features: np.ndarray) -> Mark | None:
-        """Mark one (3, h, w) network input, given the network's (D,) features of it."""
-        return screen(pixels)
+        """Mark one (3, h, w) network input, given its (D,) features. Without features, what passes has no mark."""
+        verdict = screen(pixels)
+        if verdict is not Mark.DARK and not self.screened:
+            verdict = None
+        if verdict in (Mark.DARK, Mark.TROCAR) or not (self.surgery and self.training):
+            return verdict
+        if len(features) != self.surgery.length:
+            return verdict
+        if self.surgery.distance(features) > self.surgery.limit * (_WITHOUT_TISSUE if verdict else 1):
+            return Mark.NOT_SURGERY
+        return Mark.UNUSUAL if verdict or self.training.distance(features) > self.training.limit else Mark.FAMILIAR
+
+
+def passes_to_learn(frames: int) -> int:
+    """How many pictures `Familiarity.learn` has the network describe, given this many frames."""
+    return frames + _varied_count(frames) + _COLLAGES
+
+
+def _varied_count(frames: int) -> int:
+    return max(frames, 24)
+
+
+def _fit(features: np.ndarray, folds: np.ndarray, axes: int) -> tuple[Subspace, np.ndarray]:
+    """The subspace of all features, and each one's distance from that of the other folds."""
+    if len(set(folds)) == 1:
+        folds = np.arange(len(folds)) % _FOLDS
+    distances = np.zeros(len(features))
+    for fold in set(folds) if len(features) > 1 else ():
+        distances[folds == fold] = Subspace.fit(features[folds != fold], axes).distance(features[folds == fold])
+    return Subspace.fit(features, axes), distances
+
+
+def _vary(picture: np.ndarray, rng: np.random.Generator) -> np.ndarray:
+    """A picture as another camera might show it: closer, flipped, in other colours and light, and through smoke."""
+    size = np.array(picture.shape[1:])
+    part = np.maximum(size * rng.uniform(0.45, 1), 1).astype(int)
+    top, left = rng.integers(0, size - part + 1)
+    closer = cv2.resize(picture[:, top : top + part[0], left : left + part[1]].transpose(1, 2, 0), size[::-1].tolist())
+    levels = closer[:: rng.choice([1, -1]), :: rng.choice([1, -1])].astype(np.float32)
+    levels += (levels.mean(2, keepdims=True) - levels) * rng.uniform(-0.2, 0.5)
+    levels *= rng.uniform(0.85, 1.15, 3) * rng.uniform(0.5, 1.3)
+    levels += (170 - levels) * rng.uniform(0, 0.6) ** 2
+    return levels.clip(0, 255).astype(np.uint8).transpose(2, 0, 1)
+
+
+def _collage(picture: np.ndarray, rng: np.random.Generator, *, own_colours: bool) -> np.ndarray:
+    """A picture that is plainly not surgery: ever smaller ellipses and rectangles, in any colours or the picture's."""
+    height, width = picture.shape[1:]
+    colours = rng.choice(picture.reshape(3, -1).T, 61) if own_colours else rng.integers(0, 256, (61, 3))
+    canvas = np.full((height, width, 3), colours[-1], np.uint8)
+    for number, colour in enumerate(colours[:-1].tolist(), 1):
+        centre = rng.integers(0, (width, height))
+        reach = (rng.uniform(0.2, 0.7, 2) * height / number**0.6).astype(int) + 1
+        if number % 2:
+            cv2.ellipse(canvas, centre.tolist(), reach.tolist(), rng.uniform(0, 180), 0, 360, colour, -1, cv2.LINE_AA)
+        else:
+            cv2.rectangle(canvas, (centre - reach).tolist(), (centre + reach).tolist(), colour, -1)
+    return cv2.GaussianBlur(canvas, (0, 0), rng.uniform(0.003, 0.012) * height).transpose(2, 0, 1)

@@ -40,7 +40,7 @@ class ModelSpec:
     def from_json(cls, fields: Mapping[str, Any]) -> "ModelSpec":
         """Read the fields that a run's metadata holds."""
         parts = {name: tuple(members) for name, members in (fields.get("parts") or {}).items()}
-        familiarity = Familiarity(**fields["familiarity"]) if fields.get("familiarity") else None
+        familiarity = Familiarity.from_json(fields["familiarity"]) if fields.get("familiarity") else None
         read = {"classes": tuple(fields["classes"]), "size": tuple(fields["size"]), "familiarity": familiarity}
         return cls(**{**fields, **read, "parts": parts})
 

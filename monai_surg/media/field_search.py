@@ -41,10 +41,11 @@ class Search(NamedTuple):
 
 
 class _Colour(NamedTuple):
-    """A colour of the surround, and how far its noise reaches."""
+    """A colour of the surround, how far its noise reaches, and its share of the rim."""
 
     rgb: Array
     noise: Array
+    share: Array
 
 
 def locate(frame: Array, xp: Any = np) -> Array:
@@ -61,7 +62,7 @@ def search(frame: Array, xp: Any = np) -> Search:
     ys, xs = (_centres(xp, count) * step for count, step in zip(GRID, cell, strict=True))
     rgb = _read(xp, frame, ys, xs, size)
     smooth = _window_sum(xp, rgb, 3) / 9
-    colours = _rim_colours(xp, rgb, smooth, [zero, zero, zero + GRID[0], zero + GRID[1]], others=2)
+    colours = _rim_colours(xp, rgb, smooth, [zero, zero, zero + GRID[0], zero + GRID[1]], others=3)
     contrast = _contrast(xp, rgb, colours)
     differs = _float(contrast > _TOLERANCE)
     solid = _float(_window_sum(xp, _float(_window_sum(xp, differs, _STROKE) > 0.87 * _STROKE**2), _STROKE) > 0)
@@ -90,22 +91,27 @@ def search(frame: Array, xp: Any = np) -> Search:
 
     around = [y - radius, x - radius, y + radius, x + radius]
     cut = [*map(xp.maximum, around[:2], limits[:2]), *map(xp.minimum, around[2:], limits[2:])]
-    box = [xp.where(is_round, *options) for options in zip(cut, sides, strict=True)]
+    filled = _float(contrast > _TOLERANCE)
+    (top, bottom), (left, right) = _extent(xp, filled.sum(1)), _extent(xp, filled.sum(0))
+    box = []
+    for side, lit in enumerate((top, left, bottom, right)):
+        bordered = (filled.sum() > 0) & (abs(lit - cells[side]) > 2)
+        box.append(xp.where(is_round, cut[side], xp.where(bordered, lit * cell[side % 2], sides[side])))
 
     # A thing in front of a plain backdrop is no picture on a canvas, and nor is a flat patch or a glint in the dark.
     shown = picture * inside
     mean = (smooth * shown).sum((1, 2)) / (shown.sum() + 1)
     varied = (abs(smooth - mean[:, None, None]) * shown).sum() > 18 * shown.sum()
-    framed = closed[0] & closed[1] & closed[2] & closed[3]
+    framed = sum(map(_float, closed))
     area = (box[2] - box[0]).clip(0, None) * (box[3] - box[1]).clip(0, None)
     found = (area > 0.08 * size[0] * size[1]) & (shown.sum() > 0)
-    on_black = xp.minimum(xp.amax(colours[1].rgb), xp.amax(colours[2].rgb)) > 255
-    found = found & (on_black | (varied & (is_round | framed)))
+    on_black = sum(colour.share * (xp.amax(colour.rgb) > _BLACK) for colour in colours[1:]) <= colours[0].share
+    found = found & (on_black | (varied & (is_round | (framed >= 3))))
     whole = [zero, zero, *size]
     return Search(
         [xp.floor(xp.where(found, side, edge) + 0.5) for side, edge in zip(box, whole, strict=True)],
         [y, x, xp.where(found & is_round, radius, zero + NO_CIRCLE)],
-        found & ((is_round & surely_round) | (~is_round & framed)),
+        found & ((is_round & surely_round) | (~is_round & (framed == 4))),
         contrast > 3 * _TOLERANCE,
     )
 
@@ -125,18 +131,20 @@ def _rim_colours(xp: Any, rgb: Array, smooth: Array, box: list[Array], *, others
     for _ in range(1 + others):
         # Dark tissue can be commoner on the rim than the black of four small corners, so the darker is preferred.
         preference = free if colours else xp.exp(-brightness / 5)
-        members = _float(alike[((alike * free).sum(1) * preference).argmax()] > 0) * free
+        best = ((alike @ free) * preference).argmax()
+        members = _float(alike[best] > 0) * free
         total = members.sum() + 1e-3
         colour = (even * members).sum(1) / total
         spread, drift = ((abs(v - colour[:, None]).clip(0, 30) * members).sum() / (3 * total) for v in (raw, even))
         share = total / len(places)
         if colours:  # averaging removes most of a canvas's noise, and little of the shading of tissue
             plain = (colour[0] < 1.1 * colour[1]) & ((drift < 0.5 * spread) | (share > 0.3))
-            real = (share > 0.1) & (plain | (drift < 0.5))
+            flat = _float(_largest(xp, abs(raw - even[:, best][:, None])) <= 1).sum() > 0.7 * total
+            real = (share > 0.1) & (plain | flat) & (spread < 13)  # lines of text are not noise
         else:
             real = xp.amax(colour) <= _BLACK
-        colours.append(_Colour(xp.where(real, colour, colour + 1000), 3.5 * (spread - drift).clip(0, None)))
-        free = free * (1 - members * (1 if len(colours) > 1 else _float(real)))
+        colours.append(_Colour(xp.where(real, colour, colour + 1000), 3.5 * (spread - drift).clip(0, None), share * real))
+        free = free * (1 - members) if len(colours) > 1 else free
     return colours
 
 
@@ -171,7 +179,7 @@ def _run(xp: Any, counts: Array, start: Array) -> tuple[Array, Array]:
 
 def _extent(xp: Any, counts: Array) -> tuple[Array, Array]:
     """The first and last of all filled lines."""
-    places, filled = _centres(xp, len(counts)), counts > 0.1 * xp.amax(counts)
+    places, filled = _centres(xp, len(counts)), counts > 0.06 * xp.amax(counts)
     first = xp.where(filled, places - 0.5, 0 * places + len(counts))
     return xp.amin(first), xp.amax(xp.where(filled, places + 0.5, 0 * places))
 
@@ -208,7 +216,7 @@ def _fit_circle(
     steps, depths, strengths = (rays[:, 2:] - rays[:, :-2]).clip(0, None), [], []
     for faint in (_TOLERANCE, 8 * _TOLERANCE):  # the edge of dark tissue, and an edge with glare outside it
         passed = (rays[:, :-2] - faint).clip(0, None).cumsum(1)
-        edges = xp.tanh(steps / (faint + _TOLERANCE)) / (1 + passed / 100)
+        edges = steps / xp.sqrt(steps * steps + 0.7 * (faint + _TOLERANCE) ** 2) / (1 + passed / 100)
         depth = _float(edges.argmax(1))
         depths += [depth[: GRID[0]], GRID[1] - depth[GRID[0] :]]
         strengths.append(xp.amax(edges, 1))
@@ -246,8 +254,9 @@ def _fit_circle(
     lean = xp.sqrt((on_circle * (x - cx)).sum() ** 2 + (on_circle * (y - cy)).sum() ** 2)
     lean = lean / (on_circle.sum() * radius + 1e-6)  # near 1 for a short arc, which says little about the rest
     share = support / (by_ray(weights).sum() + 1e-6)
-    found = (likely[best] > 0) & (support > 10) & (support > 3 * against) & (share > 0.25) & (lean < 0.93)
-    sure = (share > 0.6) & (lean < 0.7)
+    found = (likely[best] > 0) & (support > 10) & (support > 3 * against) & (lean < 0.93)
+    most, both_sides = share > 0.6, lean < 0.7
+    found, sure = found & (most | (both_sides & (share > 0.25))), most & both_sides
     return [cy * unit, cx * unit, radius * unit], found, sure
 
 

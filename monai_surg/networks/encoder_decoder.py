@@ -147,12 +147,12 @@ class EncoderDecoder(nn.Module):
         return self.logits_and_levels(image)[0]
 
     def logits_and_levels(self, image: Tensor, view: int | None = None) -> tuple[Tensor, list[Tensor]]:
-        """Return the logits and the encoder's two middle feature maps. `view` is 0 or 1 to see only that one."""
+        """Return the logits and the encoder's last three feature maps. `view` is 0 or 1 to see only that one."""
         image = self.normalise(image)
         logits, levels = self._second_view(image) if view == 1 else self._first_view(image)
         if view is None and self.second_view and not self.training and image.shape[2:] == self.size:
             logits = (logits + _enlarge(self._second_view(image)[0], logits)) / 2
-        return _enlarge(logits, image), levels[-3:-1]
+        return _enlarge(logits, image), levels[-3:]
 
     def _first_view(self, image: Tensor) -> tuple[Tensor, list[Tensor]]:
         levels = self.encoder.forward_intermediates(image, self.indices, norm=self.patched, intermediates_only=True)

@@ -13,9 +13,8 @@ def view_count(network: nn.Module) -> int:
 
 
 def logits_and_features(network: nn.Module, image: Tensor, view: int | None = None) -> tuple[Tensor, Tensor]:
-    """Return the logits of (N, 3, H, W) images, and (N, D) features: the mean of each middle level, at unit length.
+    """Return the logits of (N, 3, H, W) images, and (N, D) features: the mean of each deep level, at unit length.
 
-    Middle levels tell surgery from other pictures best. The last have learnt the classes, and the first see colour.
     A network gives its levels through a method `logits_and_levels`. For one without it, D is 0.
 
     Args:

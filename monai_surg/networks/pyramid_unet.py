@@ -43,7 +43,7 @@ class PyramidUNet(nn.Module):
         return self.logits_and_levels(image)[0]
 
     def logits_and_levels(self, image: Tensor) -> tuple[Tensor, list[Tensor]]:
-        """Return the logits, and the feature maps of the two encoder levels above the bottom."""
+        """Return the logits, and the feature maps of the encoder's last three levels."""
         image = image - image.mean((1, 2, 3), keepdim=True)
         image = image * torch.rsqrt(image.square().mean((1, 2, 3), keepdim=True) + 1e-6)
         skips: list[Tensor] = []
@@ -54,7 +54,9 @@ class PyramidUNet(nn.Module):
                 features = torch.cat([features, image.to(features.dtype)], 1)
             skips.append(block(features))
             features = functional.max_pool2d(skips[-1], 2)
-        features, levels = self.bottom(features), skips[-2:]
+        features = self.bottom(features)
+        levels = skips[-2:]
+        levels.append(features)
         for narrow, block in zip(self.narrow, self.decoder):  # noqa: B905 (TorchScript has no strict zip)
             skip = skips.pop()
             features = functional.interpolate(narrow(features), skip.shape[2:], mode="nearest")
