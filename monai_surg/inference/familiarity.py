@@ -17,7 +17,7 @@ import numpy as np
 from monai_surg.media.screening import Mark, screen
 
 Describe = Callable[[np.ndarray], np.ndarray]
-"""Maps (N, 3, h, w) uint8 network inputs to their (N, D) features."""
+"""Maps a (3, h, w) uint8 network input to its (D,) features."""
 
 SAMPLE = 32
 """How many training frames are enough to learn from."""
@@ -96,13 +96,13 @@ class Familiarity:
         lit = [index for index, verdict in enumerate(verdicts) if verdict is not Mark.DARK]
         screened = sum(verdicts[index] is not None for index in lit) <= _MOST_SCREENED * len(lit)
         lit = [index for index in lit if not (screened and verdicts[index])]
-        if not lit or not (first := describe(pictures[lit[0]][None])).size:
+        if not lit or not (first := describe(pictures[lit[0]])).size:
             return cls(screened=screened)
         rng = np.random.default_rng(0)
         varied = np.resize(lit, _varied_count(len(lit)))
         inputs = [pictures[index] for index in lit[1:]] + [_vary(pictures[index], rng) for index in varied]
         inputs += [_collage(pictures[rng.choice(lit)], rng, own_colours=n % 2 == 1) for n in range(_COLLAGES)]
-        features = np.concatenate([first, *(describe(picture[None]) for picture in inputs)])
+        features = np.stack([first, *map(describe, inputs)])
         if not np.isfinite(features).all():  # the training diverged
             return cls(screened=screened)
         real, collages = features[:-_COLLAGES], features[-_COLLAGES:]

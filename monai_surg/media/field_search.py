@@ -214,9 +214,11 @@ def _fit_circle(
     rays = xp.concat([contrast, xp.flip(contrast, (1,))])
     rays = xp.concat([0 * rays[:, :2], rays], 1)
     steps, depths, strengths = (rays[:, 2:] - rays[:, :-2]).clip(0, None), [], []
+    ahead = xp.concat([rays[:, 8:], rays[:, -6:]], 1) - rays[:, :-2]
+    abrupt = (2 * steps / ahead.clip(1, None)).clip(0, 1) ** 2  # light that fades into shadow is no edge
     for faint in (_TOLERANCE, 8 * _TOLERANCE):  # the edge of dark tissue, and an edge with glare outside it
         passed = (rays[:, :-2] - faint).clip(0, None).cumsum(1)
-        edges = steps / xp.sqrt(steps * steps + 0.7 * (faint + _TOLERANCE) ** 2) / (1 + passed / 100)
+        edges = abrupt * steps / xp.sqrt(steps * steps + 0.7 * (faint + _TOLERANCE) ** 2) / (1 + passed / 100)
         depth = _float(edges.argmax(1))
         depths += [depth[: GRID[0]], GRID[1] - depth[GRID[0] :]]
         strengths.append(xp.amax(edges, 1))

@@ -4,9 +4,10 @@ from hypothesis import given
 from hypothesis import strategies as st
 from scipy import ndimage
 
-from monai_surg.inference import ModelSpec, Prediction
+from monai_surg.inference import ModelSpec, Prediction, Predictor
 from monai_surg.inference.predictor import fill_holes
 from monai_surg.media.field_of_view import FieldOfView
+from tests.recorders import disc, on_canvas, through_scope, tissue
 from tests.toy_models import red_finder, red_patch
 
 
@@ -35,3 +36,11 @@ def test_the_mask_is_the_argmax_of_the_enlarged_probabilities(seed, count):
 def test_holes_are_filled_as_scipy_fills_them(seed):
     labels = (np.random.default_rng(seed).random((9, 14)) < 0.6).astype(np.uint8)
     assert np.array_equal(fill_holes(labels), ndimage.binary_fill_holes(labels))
+
+
+def test_nothing_is_predicted_outside_the_scopes_circle():
+    spec = ModelSpec(("liver",), (8, 8), fill_holes=True)
+    always = Predictor(lambda pixels: np.tile(np.float32([0, 1])[:, None, None], (len(pixels), 1, 8, 8)), spec)
+    prediction = always(on_canvas(through_scope(tissue(0), 120, 150, 110), "settings"))
+    for found in (prediction.mask() > 0, prediction.probability(1) > 0):
+        assert found[disc(found.shape, 130, 315, 107)].all() and not found[~disc(found.shape, 130, 315, 113)].any()
