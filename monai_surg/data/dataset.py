@@ -44,6 +44,9 @@ class CachedFrames(Dataset):
         cache: where they are kept.
         target: makes a label from a record's mask.
         guard: called with each record and its image while the cache is filled, to refuse it by raising.
+
+    Attributes:
+        admit: if set, says which of some consecutive images are surgery. `fill` leaves out the others.
     """
 
     def __init__(
@@ -60,6 +63,7 @@ class CachedFrames(Dataset):
         self.cache = cache
         self.target = target
         self.guard = guard
+        self.admit: Callable[[Sequence[np.ndarray]], Sequence[bool]] | None = None
         self._keys: dict[str, dict[str, str]] = {}
         self._filled = False
         self._partial = target and any(r.mask and not set(target.classes) <= set(r.mask.covers) for r in data)
@@ -82,6 +86,10 @@ class CachedFrames(Dataset):
             item["covered"] = np.array(covered)[:, None, None]
         return item
 
+    def image(self, record: Record) -> np.ndarray:
+        """A record's (3, h, w) uint8 network input."""
+        return self._item(record)["image"]
+
     def keys(self, record: Record) -> dict[str, str]:
         """The cache keys of a record's entries."""
         if record.name not in self._keys:
@@ -102,24 +110,31 @@ class CachedFrames(Dataset):
         optional = self.target is None
         room = self.cache.limit * 0.8 / (3 * math.prod(self.size) * distributed.world_size())
         runs = spread_runs(self.data)[distributed.rank() :: distributed.world_size()]
-        kept: list[str] = []
+        kept: dict[str, bool] = {}  # whether each frame that there was time for is admitted
         decoded = in_threads(self.decode_missing, runs, readers_for(self.data))
         with Progress("Caching frames") as progress, closing(decoded):
             for done, run in enumerate(decoded, 1):
                 if optional and kept and (time.time() > deadline or len(kept) + len(run) > room):
                     break
+                images = [self.image(record) for record in run] if self.guard or self.admit else []
                 if self.guard:
-                    for record in run:
-                        self.guard(record, self._item(record)["image"])
-                kept += [record.name for record in run]
+                    for record, image in zip(run, images, strict=True):
+                        self.guard(record, image)
+                admitted = self.admit(images) if self.admit else [True] * len(run)
+                kept.update(zip((record.name for record in run), admitted, strict=True))
                 progress.update(done / len(runs))
-        names = {name for part in distributed.all_gather(kept) for name in part}
-        if len(names) < len(self.data):
+        kept = {name: admitted for part in distributed.all_gather(kept) for name, admitted in part.items()}
+        if len(kept) < len(self.data):
             logger.warning(
-                f"Left out {len(self.data) - len(names)} of {len(self.data)} unlabelled frames, evenly, to keep within "
+                f"Left out {len(self.data) - len(kept)} of {len(self.data)} unlabelled frames, evenly, to keep within "
                 "the budget and cache_gigabytes. A later run goes on from what is cached."
             )
-            self.data = [record for record in self.data if record.name in names]
+        if refused := [record.where for record in self.data if kept.get(record.name) is False]:
+            logger.info(
+                f"Left out {len(refused)} of {len(self.data)} unlabelled frames that are dark, inside a trocar or not "
+                f"surgery, such as {refused[0]}."
+            )
+        self.data, self.admit = [record for record in self.data if kept.get(record.name)], None
         self._filled = True
 
     def decode_missing(self, records: Sequence[Record]) -> Sequence[Record]:

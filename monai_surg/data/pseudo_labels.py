@@ -38,6 +38,8 @@ class PseudoLabelledFrames:
 
     def fill(self, deadline: float = math.inf) -> None:
         self.frames.fill(deadline)
+        if not self.frames.data:
+            raise UserError("None of the unlabelled frames shows surgery. Set unlabelled_dir to videos that do.")
 
     def key(self, record: Record) -> str:
         return digest(self.teacher, self.frames.keys(record)["image"])

@@ -1,5 +1,6 @@
 """Learning what a run's frames look like, and keeping frames that are not surgery out of its unlabelled pool."""
 
+import timeit
 from collections.abc import Sequence
 from copy import deepcopy
 from functools import cached_property
@@ -9,10 +10,13 @@ import numpy as np
 import torch
 from torch import nn
 
+from monai_surg import distributed
 from monai_surg.data.catalogue import Record
 from monai_surg.data.dataset import CachedFrames
+from monai_surg.data.pseudo_labels import PseudoLabelledFrames
 from monai_surg.data.splits import by_patient, evenly
-from monai_surg.inference.familiarity import SAMPLE, Describe, Familiarity
+from monai_surg.engines.trainer import StepTrainer
+from monai_surg.inference.familiarity import SAMPLE, Describe, Familiarity, passes_to_learn
 from monai_surg.media.framing import resize
 from monai_surg.media.screening import screen, thumbnail
 from monai_surg.networks.features import logits_and_features
@@ -45,6 +49,29 @@ def describer(network: nn.Module) -> Describe:
             network.train(training)
 
     return describe
+
+
+def learn_familiarity(network: nn.Module, labelled: CachedFrames) -> Familiarity:
+    """Learn what the labelled frames look like to a trained network. Every process gets the first one's answer."""
+    own = Familiarity.learn(describer(network), *sample_of(labelled)) if distributed.is_rank_zero() else Familiarity()
+    return distributed.all_gather(own)[0]
+
+
+def seconds_to_learn(network: nn.Module, labelled: CachedFrames) -> float:
+    """About how long `learn_familiarity` will take."""
+    describe, picture = describer(network), labelled.image(labelled.data[0])
+    passes = passes_to_learn(min(len(labelled), SAMPLE)) if describe(picture).size else 0
+    return distributed.all_reduce_max(1.2 * passes * min(timeit.repeat(lambda: describe(picture), number=1, repeat=2)))
+
+
+def screen_pools(stages: Sequence[StepTrainer], labelled: CachedFrames) -> None:
+    """Have the stages' unlabelled frames screened when they are cached. Call it before any weights change."""
+    sources = (frames for stage in stages for frames, _ in stage.batches.sources)
+    cached = (frames.frames if isinstance(frames, PseudoLabelledFrames) else frames for frames in sources)
+    if pools := [frames for frames in cached if isinstance(frames, CachedFrames) and frames.target is None]:
+        admit = PoolScreen(stages[0].network, labelled)
+        for pool in pools:
+            pool.admit = admit
 
 
 class PoolScreen:

@@ -16,6 +16,7 @@ from monai_surg.data.catalogue import Record
 from monai_surg.data.dataset import CachedFrames
 from monai_surg.data.splits import by_patient
 from monai_surg.engines.budget import Budget
+from monai_surg.engines.screening import learn_familiarity
 from monai_surg.inference.evaluation.evaluator import evaluate
 from monai_surg.inference.evaluation.scores import Scores
 from monai_surg.inference.predictor import Predictor
@@ -52,6 +53,11 @@ class Validator(Evaluator):
         super().__init__(device, (), epoch_length=1, val_handlers=val_handlers, decollate=False)
         self.records: Sequence[Record] = dataset.data
         self.spec = spec
+        self._learnt: nn.Module | None = None
+
+    def learn(self, network: nn.Module, labelled: CachedFrames) -> None:
+        """Add to `spec` what the frames look like to the finished network, which is from now on scored with that."""
+        self.spec, self._learnt = replace(self.spec, familiarity=learn_familiarity(network, labelled)), network
 
     def score(self, networks: Mapping[str, nn.Module], records: Sequence[Record]) -> dict[str, Scores]:
         """Return each network's scores. They are also published in `state.metrics`, under the network's name."""
@@ -63,7 +69,8 @@ class Validator(Evaluator):
     def _iteration(self, engine: Any, batchdata: Any) -> dict[str, Scores]:
         name, network, records = batchdata
         own = distributed.partition(records)
-        parts = distributed.all_gather(evaluate(Predictor(TorchRuntime(network), self.spec), own) if own else None)
+        spec = self.spec if network is self._learnt else replace(self.spec, familiarity=None)
+        parts = distributed.all_gather(evaluate(Predictor(TorchRuntime(network), spec), own) if own else None)
         found = [part for part in parts if part]
         frames = pd.concat([part.frames for part in found], ignore_index=True)
         scores = self.state.scores[name] = replace(found[0], frames=frames)

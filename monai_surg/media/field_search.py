@@ -143,7 +143,9 @@ def _rim_colours(xp: Any, rgb: Array, smooth: Array, box: list[Array], *, others
             real = (share > 0.1) & (plain | flat) & (spread < 13)  # lines of text are not noise
         else:
             real = xp.amax(colour) <= _BLACK
-        colours.append(_Colour(xp.where(real, colour, colour + 1000), 3.5 * (spread - drift).clip(0, None), share * real))
+        colours.append(
+            _Colour(xp.where(real, colour, colour + 1000), 3.5 * (spread - drift).clip(0, None), share * real)
+        )
         free = free * (1 - members) if len(colours) > 1 else free
     return colours
 

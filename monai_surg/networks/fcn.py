@@ -39,5 +39,11 @@ class ResNetFCN(nn.Module):
         self.head = FCNHead(resnet.num_features, out_channels)
 
     def forward(self, image: Tensor) -> Tensor:
-        logits = self.head(self.encoder(self.normalise(image)))
-        return functional.interpolate(logits.contiguous(), image.shape[2:], mode="bilinear")
+        return self.logits_and_levels(image)[0]
+
+    def logits_and_levels(self, image: Tensor) -> tuple[Tensor, list[Tensor]]:
+        """Return the logits, and the feature maps of the ResNet's last three stages."""
+        levels = [self.encoder[:-3](self.normalise(image))]
+        for stage in self.encoder[-3:]:
+            levels.append(stage(levels[-1]))
+        return functional.interpolate(self.head(levels[-1]).contiguous(), image.shape[2:], mode="bilinear"), levels[1:]

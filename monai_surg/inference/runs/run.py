@@ -11,7 +11,7 @@ from monai_surg.inference.spec import ModelSpec
 if TYPE_CHECKING:
     from torch import nn
 
-FORMAT_VERSION = 1
+FORMAT_VERSION = 2  # 1 had no familiarity
 _METADATA = Path("configs", "metadata.json")
 
 
@@ -87,5 +87,5 @@ def open_run(folder: str | Path) -> Run:
         if described["format_version"] > FORMAT_VERSION:
             raise UserError(f"{folder} was written by a newer monai-surg. Upgrade to open it.")
         return Run(folder, ModelSpec.from_json(described["model"]), described["training"])
-    except (KeyError, TypeError, AttributeError) as error:
+    except (KeyError, TypeError, AttributeError, ValueError) as error:
         raise UserError(f"{path} does not describe a model ({error!r}). Copy the run again.") from error
