@@ -20,6 +20,7 @@ from monai_surg.engines.checkpoints import Checkpoints
 from monai_surg.engines.machine import faster_precision, tuned_for_training
 from monai_surg.engines.output import OutputFolder
 from monai_surg.engines.record import data_parameters, mean_dice, training_record
+from monai_surg.engines.screening import screen_pools, seconds_to_learn
 from monai_surg.engines.start import inherited_patients
 from monai_surg.engines.trainer import StepTrainer
 from monai_surg.engines.validator import Validator
@@ -85,7 +86,7 @@ def run_training(
             frames = sum(count for _, count in last.batches.sources) // distributed.world_size()
             precision = faster_precision(last.network, tuple(window or dataset.size), frames)
         if not output.finished:
-            _prepare(stages, validator, scored, budget, resuming=checkpoints.path.exists())
+            _prepare(stages, dataset, validator, scored, budget, resuming=checkpoints.path.exists())
         precision = stack.enter_context(output.claim(settings, {"precision": precision}))["precision"]
         stack.enter_context(checkpoints.catching_signals())
         if output.finished:
@@ -102,6 +103,7 @@ def run_training(
             save_datalist(data.catalogue(), output.private / "datalist.json")
             dataset.cache.trim()
         _train(stages, budget, getattr(torch, precision), tracker, checkpoints)
+        validator.learn(scored[ship], dataset)
         scores = validator.score(scored, validator.records)
         steps = sum(stage.state.iteration for stage in stages)
         used = set().union(*distributed.all_gather(set().union(*(s.batches.unlabelled_used for s in stages))))
@@ -126,14 +128,22 @@ def run_training(
 
 
 def _prepare(
-    stages: Sequence[StepTrainer], validator: Validator, scored: Mapping[str, Any], budget: Budget, *, resuming: bool
+    stages: Sequence[StepTrainer],
+    labelled: CachedFrames,
+    validator: Validator,
+    scored: Mapping[str, Any],
+    budget: Budget,
+    *,
+    resuming: bool,
 ) -> None:
     """Cache what each stage starts with, and keep time for the final scoring."""
     deadline = budget.caching_deadline()
+    screen_pools(stages, labelled)
     for stage in stages:
         stage.fill_cache(deadline)
     if math.isfinite(budget.seconds):
         validator.reserve(budget, scored)
+        budget.reserve += seconds_to_learn(next(iter(scored.values())), labelled)
         if not resuming:
             budget.require_time_to_train()
 
