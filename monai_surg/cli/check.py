@@ -9,7 +9,7 @@ import typer
 from rich.console import Console
 from rich.table import Column, Table
 
-from monai_surg.cli.data_options import DataOptions, parse_data_options
+from monai_surg.cli.data_options import CropOption, DataOptions, parse_data_options
 from monai_surg.cli.options import Data, Json
 from monai_surg.errors import UserError
 
@@ -25,6 +25,7 @@ def check(
         Path | None,
         typer.Option(help=f"A new .jpg or .png for the contact sheet; {_SHEET}.png in the cache by default."),
     ] = None,
+    crop: CropOption = None,
     data_options: DataOptions = None,
     as_json: Json = False,
 ) -> None:
@@ -35,7 +36,7 @@ def check(
     if sheet and (sheet.exists() or sheet.suffix.lower() not in (".jpg", ".jpeg", ".png")):
         raise UserError(f"{sheet} cannot take the contact sheet. Give a .jpg or .png file that does not exist yet.")
     sheet = sheet or cache_folder("checks") / f"{_SHEET}.png"
-    options = parse_data_options(data_options)
+    options = parse_data_options(data_options, crop)
     report = check_data(data, unlabelled=unlabelled, exclude=exclude, classes=classes, sheet=sheet, **options)
     if as_json:
         print(json.dumps(report, indent=2))

@@ -7,6 +7,7 @@ import typer
 
 from monai_surg.data.options import ReadOptions
 from monai_surg.errors import UserError
+from monai_surg.media.crop import CROP_HELP
 
 DataOptions = Annotated[
     list[str] | None,
@@ -19,11 +20,12 @@ DataOptions = Annotated[
         "same_names=same_patient|different_patients.",
     ),
 ]
+CropOption = Annotated[str | None, typer.Option("--crop", metavar="X,Y,WIDTH,HEIGHT", help=CROP_HELP)]
 
 
-def parse_data_options(values: Sequence[str] | None) -> dict[str, str]:
-    """Turn repeated `--data name=value` into checked keywords for `read_catalogue`, or a bundle's `data_options`."""
-    options: dict[str, str] = {}
+def parse_data_options(values: Sequence[str] | None, crop: str | None = None) -> dict[str, str]:
+    """Turn each `--data name=value`, and `--crop`, into checked keywords for `read_catalogue` or `data_options`."""
+    options: dict[str, str] = {} if crop is None else {"crop": crop}
     for text in values or ():
         name, equals, value = text.partition("=")
         name = name.strip().replace("-", "_")

@@ -8,7 +8,7 @@ from typing import Annotated, Any
 
 import typer
 
-from monai_surg.cli.data_options import DataOptions, parse_data_options
+from monai_surg.cli.data_options import CropOption, DataOptions, parse_data_options
 from monai_surg.cli.options import Data, Device, Out
 from monai_surg.errors import UserError
 
@@ -46,6 +46,7 @@ _OPTIONS: dict[str, tuple[Any, Any, str]] = {
     "init": (Init, None, "init"),
     "resume": (Resume, False, "resume"),
     "device": (Device, "auto", "device"),
+    "crop": (CropOption, None, "crop"),
     "data_options": (DataOptions, None, "data_options"),
     "overrides": (Overrides, None, "overrides"),
 }
@@ -58,7 +59,7 @@ def with_settings(*, leaving_out: Collection[str] = ()) -> Callable[[Callable[..
     def decorate(run: Callable[..., None]) -> Callable[..., None]:
         def gather(given: dict[str, Any]) -> dict[str, Any]:
             values = {setting: given.pop(name) for name, (_, _, setting) in taken.items()}
-            values["data_options"] = parse_data_options(values.get("data_options"))
+            values["data_options"] = parse_data_options(values.get("data_options"), values.pop("crop", None))
             return bundle_settings(values.pop("overrides", None), **values)
 
         kind = inspect.Parameter.KEYWORD_ONLY

@@ -78,6 +78,7 @@ class Catalogue:
         notes: what was assumed or passed over in reading, for the user to see.
         written_splits: the splits that the user wrote down, by patient. Some of these patients may have no frames.
         roster: how each file's patient was found, for the table of patients and for naming unlabelled files.
+        crop: the field of view that the user gave, which holds for unlabelled files too.
     """
 
     records: tuple[Record, ...]
@@ -86,6 +87,7 @@ class Catalogue:
     notes: tuple[str, ...] = ()
     written_splits: Mapping[str, str] = field(default_factory=dict)
     roster: "Roster | None" = field(default=None, compare=False, repr=False)
+    crop: Crop | None = None
 
     def held_out_patients(self) -> set[str]:
         """The validation and test patients, including those who are written down but have no frames."""

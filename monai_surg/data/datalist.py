@@ -7,6 +7,7 @@ from monai_surg.data.catalogue import Annotation, Catalogue, Record
 from monai_surg.data.masks import KINDS
 from monai_surg.errors import UserError
 from monai_surg.files import write_json
+from monai_surg.media.crop import Crop
 
 RESTORED = "saved datalist"
 _VERSION = 1
@@ -19,7 +20,7 @@ def save_datalist(catalogue: Catalogue, path: Path) -> None:
     meanings: dict[tuple[Any, ...], int] = {}
     for order, record in enumerate(catalogue.records):
         item = {key: getattr(record, key) for key in ("name", "patient", "frame", "split", "source")}
-        item |= {"image": record.image.absolute(), "order": order}
+        item |= {"image": record.image.absolute(), "order": order, "crop": record.crop and str(record.crop)}
         if mask := record.mask:
             item["label"] = mask.path.absolute()
             item["meaning"] = meanings.setdefault((mask.kind, tuple(mask.values.items()), mask.covers), len(meanings))
@@ -57,7 +58,10 @@ def restore_datalist(path: Path, document: dict[str, Any]) -> Catalogue:
         elif item["name"] in labelled:  # a run's fixed pool repeats its labelled frames
             continue
         image = path.parent / item["image"]
+        crop = Crop.parse(item["crop"]) if "crop" in item else None
         records.append(
-            Record(item["name"], item["patient"], image, item.get("frame"), mask, item.get("split"), item["source"])
+            Record(
+                item["name"], item["patient"], image, item.get("frame"), mask, item.get("split"), item["source"], crop
+            )
         )
     return Catalogue(tuple(records), tuple(document["classes"]), RESTORED)

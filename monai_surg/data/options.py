@@ -7,6 +7,7 @@ from pathlib import Path
 from typing import Any, Self
 
 from monai_surg.errors import UserError, suggest
+from monai_surg.media.crop import Crop
 
 _CHOICES = {
     "value_255": ("foreground", "unlabelled"),
@@ -41,6 +42,7 @@ class ReadOptions:
         mask_rate: the masks of a video are numbered by sample, taken this many times a second, and not by frame.
         palette: whether a palette mask gives its "indices" or the "colours" that it shows.
         same_names: whether a name in two data sets is the "same_patient" or "different_patients".
+        crop: the field of view of every frame, in place of the one that would be found.
     """
 
     layout: str | None = None
@@ -55,6 +57,7 @@ class ReadOptions:
     same_names: str | None = None
     mask_rate: float | None = None
     palette: str | None = None
+    crop: Crop | None = None
 
     @classmethod
     def parse(cls, given: Mapping[str, Any]) -> Self:
@@ -69,6 +72,8 @@ class ReadOptions:
 def _parse(name: str, value: Any) -> Any:
     if name in _FORMS:
         return _new_names(name, value)
+    if name == "crop":
+        return Crop.parse(value)
     if name == "patients":
         return Path(str(value)).expanduser()
     if name == "patient_pattern":

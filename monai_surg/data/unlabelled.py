@@ -36,6 +36,7 @@ def read_unlabelled(
         raise UserError(
             " ".join([f"{source} {problem}. Give a folder of videos or frames as the unlabelled data.", *unread])
         )
+    catalogue = catalogue or Catalogue((), (), "")
     records, taken = [], set()
     for path in files:
         name = name_below(path, root)
@@ -44,12 +45,11 @@ def read_unlabelled(
         taken.add(name)
         indices = sample_frames(path, rate)
         if indices is None:
-            records.append(Record(name, "", path))
+            records.append(Record(name, "", path, crop=catalogue.crop))
         else:
-            records += [Record(f"{name}/{index:06d}", "", path, index) for index in indices]
+            records += [Record(f"{name}/{index:06d}", "", path, index, crop=catalogue.crop) for index in indices]
     if notes is not None:
         notes += unread + frames_passed_over(records)
-    catalogue = catalogue or Catalogue((), (), "")
     roster = catalogue.roster or Roster()
     before = len(roster.problems)
     records = roster.identify_raw(records, root, catalogue)

@@ -20,6 +20,7 @@ def combine(parts: Sequence[tuple[Path, Catalogue]], reading: Reading) -> Catalo
     classes = classes_of(names.values())
     require_few_classes(parts[0][0], len(classes))
     apart = reading.options.same_names == "different_patients"
+    crop = reading.options.crop
     spellings: dict[str, str] = {}
     sources = defaultdict(set)
     records: list[Record] = []
@@ -34,7 +35,7 @@ def combine(parts: Sequence[tuple[Path, Catalogue]], reading: Reading) -> Catalo
             number = source if title else record.source
             if (title, patient, mask) != ("", record.patient, record.mask):
                 record = replace(record, name=title + record.name, patient=patient, mask=mask, source=number)
-            records.append(record)
+            records.append(replace(record, crop=crop) if crop else record)
         written |= {title * apart + name: split for name, split in part.written_splits.items()}
     shared = sorted(patient for patient, found in sources.items() if len(found) > 1)
     if shared and not reading.options.same_names:
@@ -44,7 +45,7 @@ def combine(parts: Sequence[tuple[Path, Catalogue]], reading: Reading) -> Catalo
         )
     layouts = " + ".join(dict.fromkeys(part.layout for _, part in parts))
     written = {spellings.get(patient_key(name), name): split for name, split in written.items()}
-    return Catalogue(tuple(records), classes, layouts, written_splits=written)
+    return Catalogue(tuple(records), classes, layouts, written_splits=written, crop=crop)
 
 
 def _titles(roots: Sequence[Path]) -> list[str]:
