@@ -17,6 +17,7 @@ from monai_surg.media.video_index import index_video
 
 # How far a boundary may seem to move before it is followed, in frame heights. Glare makes it seem to move outward.
 _OUTWARD, _INWARD = 0.02, 0.012
+_LEAST_TISSUE = 0.15
 _REMEMBERED = 8
 _SURVEYED = 16
 _FEW_KEY_FRAMES = 6
@@ -136,15 +137,17 @@ class _Sighting(NamedTuple):
         return np.count_nonzero(wrong) <= (0.002 if self.sure else 0.03) * np.count_nonzero(seen)
 
 
-def _look(frame: np.ndarray, within: Box | None = None) -> _Sighting:
+def _look(frame: np.ndarray, within: Box | None = None, *, any_colour: bool = False) -> _Sighting:
     shape = frame.shape[1], frame.shape[2]
     within = within or Box(0, 0, *shape)
     found = search(within.crop(frame))
     box = Box(*(int(side) + within[index % 2] for index, side in enumerate(found.box)))
     y, x, radius = map(float, found.circle)
     circle = Circle(y + within.top, x + within.left, radius) if radius < NO_CIRCLE else None
-    lit = found.lit if within.shape == shape else np.ones(GRID, bool) & bool(found.sure)
-    return _Sighting(FieldOfView(shape, box, circle), bool(found.sure), lit)
+    # A full-screen menu fills the frame too. To remember that would show the surround of the next dark frames.
+    sure = bool(found.sure) and (circle is not None or any_colour or found.tissue > _LEAST_TISSUE)
+    lit = found.lit if within.shape == shape else np.full(GRID, sure)
+    return _Sighting(FieldOfView(shape, box, circle), bool(sure), lit)
 
 
 class Survey(NamedTuple):
@@ -186,7 +189,7 @@ class FieldTracker:
             self._known += fields
             seen = _look(frame, self._moving) if self._moving else seen
         field = next(filter(seen.fits, self._known), seen.field if seen.sure else None)
-        if field is None:  # no frame has shown the boundary yet, so the field only grows
+        if field is None:  # no boundary in sight, so keep one guess for as long as it holds the picture
             if not (self._guess and seen.fits(self._guess)):
                 self._guess = seen.field
             return self._guess
@@ -234,7 +237,7 @@ def _survey_video(path: Path, _size: int, _changed: int) -> tuple[dict[int, Fiel
 
 def _moving_part(ranges: np.ndarray, fields: list[FieldOfView]) -> Box | None:
     """The box of the pixels with a range over time, if it has a clear boundary and single frames reach beyond it."""
-    change = _look(ranges)
+    change = _look(ranges, any_colour=True)
     area = np.prod(change.field.box.shape)
     fooled = np.median([np.prod(field.box.shape) for field in fields]) > 1.05 * area
     return change.field.box if change.sure and fooled and area > 0.2 * np.prod(change.field.shape) else None

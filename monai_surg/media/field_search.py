@@ -32,12 +32,14 @@ class Search(NamedTuple):
         circle: the centre's y and x, and the radius.
         sure: whether enough of the boundary was seen. A dark frame hides it.
         lit: on the `GRID`, where the frame clearly shows picture.
+        tissue: the share of the picture that is reddish.
     """
 
     box: list[Array]
     circle: list[Array]
     sure: Array
     lit: Array
+    tissue: Array
 
 
 class _Colour(NamedTuple):
@@ -67,7 +69,7 @@ def search(frame: Array, xp: Any = np) -> Search:
     differs = _float(contrast > _TOLERANCE)
     solid = _float(_window_sum(xp, _float(_window_sum(xp, differs, _STROKE) > 0.87 * _STROKE**2), _STROKE) > 0)
     picture = differs * solid
-    tissue = picture * _float(smooth[0] > 1.15 * smooth[1])
+    tissue = picture * _float(smooth[0] > xp.maximum(1.15 * smooth[1], 0.9 * smooth[2]))
 
     block = _largest_block(xp, picture, tissue)
     (top, bottom), (left, right) = _extent(xp, tissue.sum(1)), _extent(xp, tissue.sum(0))
@@ -102,6 +104,7 @@ def search(frame: Array, xp: Any = np) -> Search:
     shown = picture * inside
     mean = (smooth * shown).sum((1, 2)) / (shown.sum() + 1)
     varied = (abs(smooth - mean[:, None, None]) * shown).sum() > 18 * shown.sum()
+    varied = varied | (xp.amax(mean) <= _BLACK)  # as a picture is before the light is on
     framed = sum(map(_float, closed))
     area = (box[2] - box[0]).clip(0, None) * (box[3] - box[1]).clip(0, None)
     found = (area > 0.08 * size[0] * size[1]) & (shown.sum() > 0)
@@ -113,6 +116,7 @@ def search(frame: Array, xp: Any = np) -> Search:
         [y, x, xp.where(found & is_round, radius, zero + NO_CIRCLE)],
         found & ((is_round & surely_round) | (~is_round & (framed == 4))),
         contrast > 3 * _TOLERANCE,
+        (tissue * inside).sum() / (shown.sum() + 1),
     )
 
 

@@ -89,6 +89,17 @@ def test_a_field_holds_still_through_dark_frames_and_follows_a_zoom():
     assert track(scope(9)[:, ::2, ::2]).shape == (135, 240)
 
 
+def test_a_full_screen_menu_does_not_become_the_field():
+    track = FieldTracker()
+    first = track(scope(0))
+    assert track(tissue(1, SHAPE).transpose(2, 0, 1)[::-1]) == FieldOfView.whole(SHAPE)
+    assert track(in_shadow(scope(2))) is first
+
+
+def test_an_unlit_picture_is_found_on_a_grey_canvas():
+    assert find_field(on_canvas(tissue(0) * 0, "grey")).box == (10, 165, 250, 465)
+
+
 def test_a_video_that_starts_in_the_dark_has_its_circle_from_the_start(tmp_path):
     frames = written(tmp_path / "a.mp4", [in_shadow(scope(0)), *map(scope, range(1, 6))])
     assert find_field(frames[0]).box.shape[1] < 250
