@@ -2,7 +2,7 @@
 
 import logging
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 from functools import cached_property
 from pathlib import Path
 from typing import Any
@@ -11,7 +11,9 @@ import numpy as np
 
 from monai_surg.data.catalogue import Catalogue, Record
 from monai_surg.data.checks.findings import check_for_training
+from monai_surg.data.checks.frame_hashes import FrameHashes
 from monai_surg.data.checks.leaks import HeldOutFrames
+from monai_surg.data.checks.signatures import describe_frame, hash_signatures
 from monai_surg.data.hashing import digest, file_digest
 from monai_surg.data.intervals import Intervals, read_exclusions
 from monai_surg.data.loading import read_catalogue
@@ -36,6 +38,8 @@ class Selection:
         held_out: every frame of the validation and test patients, with or without a mask.
         pixels: for each labelled record's name, the pixel count of each class that it shows.
         merged: whether the model has one output for all of `classes`.
+        excluded: the times in the videos that are not used.
+        hashes: for the name of each record that has been read so far, its perceptual hash.
     """
 
     classes: tuple[str, ...]
@@ -46,6 +50,8 @@ class Selection:
     held_out: tuple[Record, ...]
     pixels: Mapping[str, Mapping[str, int]]
     merged: bool = False
+    excluded: Intervals | None = None
+    hashes: dict[str, bytes] = field(default_factory=dict, compare=False, repr=False)
 
     @cached_property
     def fingerprint(self) -> str:
@@ -59,12 +65,21 @@ class Selection:
         )
 
     def refuse_copy(self, record: Record, pixels: np.ndarray) -> None:
-        """Refuse a frame that is a copy of a validation or test frame."""
-        self._held_out.refuse_copy(record, pixels)
+        """Refuse a frame that is a copy of a validation or test frame, and remember the hash of any other."""
+        signatures, flat = describe_frame(pixels)
+        if leak := self._held_out.find(record, signatures):
+            raise UserError(leak.message())
+        if len(signatures) and not flat:
+            self.hashes.setdefault(record.name, hash_signatures(signatures[:1]).tobytes())
+
+    def frame_hashes(self) -> FrameHashes:
+        """The frames that have been read and all the videos, for the run to know them again."""
+        splits = {"train": (*self.labelled, *self.unlabelled), "val": self.validation, "test": self.test}
+        return FrameHashes.of(splits, self.hashes)
 
     @cached_property
     def _held_out(self) -> HeldOutFrames:
-        return HeldOutFrames(self.held_out)
+        return HeldOutFrames(self.held_out, excluded=self.excluded)
 
     def catalogue(self) -> Catalogue:
         return Catalogue((*self.labelled, *self.validation, *self.test, *self.unlabelled), self.classes, "run")
@@ -121,7 +136,8 @@ def select_data(
     raw = [replace(record, name=f"unlabelled/{record.name}") for record in raw]
     catalogue = replace(catalogue, records=intervals.outside(catalogue.records), notes=(*notes, *left_out))
     unseen = tuple(record for record in catalogue.records if record.split != "train")
-    pixels = check_for_training(catalogue, raw)
+    findings = check_for_training(catalogue, raw, intervals)
+    pixels = findings.pixels
 
     enough = all if merged else any
     annotated = [r for r in catalogue.records if r.mask and enough(name in r.mask.covers for name in wanted)]
@@ -155,5 +171,14 @@ def select_data(
         logger.warning(f"{problem} The model is trained for the other classes.")
     unlabelled = take_fraction(pool, unlabelled_fraction, seed)
     return Selection(
-        present, tuple(labelled), tuple(unlabelled), tuple(validation), tuple(test), unseen, pixels, merged
+        present,
+        tuple(labelled),
+        tuple(unlabelled),
+        tuple(validation),
+        tuple(test),
+        unseen,
+        pixels,
+        merged,
+        intervals,
+        findings.hashes,
     )

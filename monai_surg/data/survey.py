@@ -9,10 +9,11 @@ from typing import NamedTuple, TypeVar
 import numpy as np
 
 from monai_surg.data.catalogue import Annotation, Record
-from monai_surg.data.checks.signatures import LENGTH, signatures
-from monai_surg.data.frames import is_video, read_frames
+from monai_surg.data.checks.signatures import LENGTH, describe_frame
+from monai_surg.data.frames import field_of, is_video, read_frames
 from monai_surg.data.hashing import digest, file_digest
 from monai_surg.data.masks import count_values, read_mask, values_digest
+from monai_surg.data.splits import evenly
 from monai_surg.errors import UserError, explain
 from monai_surg.files import cache_folder
 from monai_surg.media.images import image_shape
@@ -22,10 +23,11 @@ from monai_surg.threads import READERS, in_threads
 T = TypeVar("T")
 R = TypeVar("R")
 
-_FILE = "summaries-4.sqlite"  # raise the number whenever a summary of the same file would change
+_FILE = "summaries-5.sqlite"  # raise the number whenever a summary of the same file would change
 _MOST_ROWS = 400_000
 _BATCH = 32
 _SAVED_EVERY = 4096
+_STILLS = 1000
 _LEAST_SHAPE = (120, 160)
 _MOST_VALUES = 1024  # a photograph in place of a mask has far more, and a few are enough for the message
 
@@ -38,10 +40,20 @@ class MaskSummary(NamedTuple):
 
 
 class FrameSummary(NamedTuple):
-    """A frame's (H, W), and its `signatures`."""
+    """A frame's (H, W), and its `Description`."""
 
     shape: tuple[int, int]
     signatures: np.ndarray
+    flat: bool
+
+
+def quick_sample(records: Sequence[Record], *, video_frames: int = 0) -> list[Record]:
+    """Return every labelled record, and as many of the others, evenly spread, as can be read in seconds."""
+    kept = [record for record in records if record.mask]
+    for from_video, most in ((False, _STILLS), (True, video_frames)):
+        rest = [record for record in records if not record.mask and is_video(record.image) == from_video]
+        kept += [rest[index] for index in evenly(len(rest), most)]
+    return kept
 
 
 def survey_masks(masks: Sequence[Annotation]) -> list[MaskSummary | UserError]:
@@ -63,17 +75,17 @@ def survey_frames(records: Sequence[Record]) -> list[FrameSummary | UserError]:
     """Return each frame's summary, or the error that reading it gave."""
 
     def summarise(some: Sequence[Record]) -> Iterator[bytes]:
-        for record, frame in zip(some, read_frames(some, at_least=_LEAST_SHAPE), strict=True):
+        reduced = None if any(record.crop for record in some) else _LEAST_SHAPE
+        for record, frame in zip(some, read_frames(some, at_least=reduced), strict=True):
             shape = frame.shape[1:] if is_video(record.image) else image_shape(record.image)
-            yield np.array(shape, "<i4").tobytes() + signatures(frame).tobytes()
+            signatures, flat = describe_frame(frame, field_of(record, frame) if record.crop else None)
+            yield np.array([*shape, flat], "<i4").tobytes() + signatures.tobytes()
 
     def unpack(packed: bytes) -> FrameSummary:
-        height, width = np.frombuffer(packed, "<i4", 2).tolist()
-        return FrameSummary((height, width), np.frombuffer(packed, np.int8, offset=8).reshape(-1, LENGTH))
+        height, width, flat = np.frombuffer(packed, "<i4", 3).tolist()
+        return FrameSummary((height, width), np.frombuffer(packed, np.int8, offset=12).reshape(-1, LENGTH), bool(flat))
 
-    found = _cached(
-        records, lambda record: digest(file_digest(record.image), record.frame), summarise, "Reading frames"
-    )
+    found = _cached(records, lambda r: digest(file_digest(r.image), r.frame, r.crop), summarise, "Reading frames")
     return [unpack(each) if isinstance(each, bytes) else each for each in found]
 
 

@@ -1,91 +1,159 @@
 """Finding a held-out patient's frames, under any name or encoding, among those that a model learns from."""
 
-from collections.abc import Iterable, Sequence
+from collections import defaultdict
+from collections.abc import Iterable
+from dataclasses import replace
+from pathlib import Path
+from typing import NamedTuple, TypeGuard
 
 import numpy as np
 
-from monai_surg.data.catalogue import Record
-from monai_surg.data.checks.signatures import LENGTH, signatures
+from monai_surg.data.catalogue import BACKGROUND, Record
+from monai_surg.data.checks.signatures import LENGTH, coarse, describe_frame
 from monai_surg.data.frames import is_video
+from monai_surg.data.intervals import Intervals
 from monai_surg.data.splits import evenly
-from monai_surg.data.survey import FrameSummary, survey_frames
+from monai_surg.data.survey import FrameSummary, MaskSummary, quick_sample, survey_frames, survey_masks
 from monai_surg.errors import UserError
+from monai_surg.media.video import frame_times
 
 _SAME = 0.92  # re-encoded and rescaled frames score above 0.98, and frames of different patients below 0.6
+_NEAR = 0.6  # of coarse signatures; frames half a second apart mostly score above 0.8, and other patients' 0.5
 _TABLES, _BITS = 48, 20  # a pair at 0.97 shares no bucket three times in 100,000
 _TRIED_A_BUCKET = 8
-_STILLS, _VIDEO_FRAMES = 1000, 128
+_VIDEO_FRAMES = 128
+_MOST_COARSE = 32_768
+_BEST_LOOKED_AT = 6  # so the closer looks grow with the logarithm of a video's length
+_SECONDS_AROUND = 1.0
 _ROLES = {"val": "validation", "test": "test"}
 
 
-def quick_sample(records: Sequence[Record], *, video_frames: int = 0) -> list[Record]:
-    """Return every labelled record, and as many of the others, evenly spread, as can be read in seconds."""
-    kept = [record for record in records if record.mask]
-    for from_video, most in ((False, _STILLS), (True, video_frames)):
-        rest = [record for record in records if not record.mask and is_video(record.image) == from_video]
-        kept += [rest[index] for index in evenly(len(rest), most)]
-    return kept
+class Leak(NamedTuple):
+    """A frame that a model would learn from, and the held-out frame that shows the same picture."""
+
+    copy: Record
+    original: Record
+
+    def message(self, more: int = 0) -> str:
+        """Name both frames and the ways out. `more` counts the further copies between the same two patients."""
+        copy, original = self
+        others = f", and so do {more} more of '{copy.patient}'" if more else ""
+        times = ""
+        if is_video(copy.image) and is_video(original.image) and not (copy.mask or original.mask):
+            second = int(frame_times(copy.image)[copy.frame or 0])
+            times = f" If it is a title or a test picture, list its seconds (here {second}) in a table for --exclude."
+        return (
+            f"Leak: {copy.where} shows the same picture as {original.where} of "
+            f"{_ROLES.get(original.split or '', 'held-out')} patient '{original.patient}'{others}. Remove the file, or "
+            f"give it to '{original.patient}' in patients.csv (a table with the columns file and patient).{times}"
+        )
 
 
 class HeldOutFrames:
-    """An index of validation and test frames. A look-up takes the same time however many there are.
+    """An index of validation and test frames. The time of a look-up is bounded, however many there are.
 
     Signatures are hashed by the sides of random planes that they lie on, and only those that share a bucket with
-    the query are compared with it.
+    the query are compared with it. Only some frames of a video are read, so around those that come nearest to a
+    frame of the other side, every frame is compared.
 
     Args:
-        records: every labelled one is indexed, and a sample of the rest, or all of them with `everything`.
+        records: the held-out frames. Every labelled one is indexed, and a sample of the rest.
+        everything: index them all.
+        excluded: times in the videos that are not used, and so not looked at.
 
     Attributes:
         records: those that were indexed.
         summaries: of each of them.
     """
 
-    def __init__(self, records: Iterable[Record], *, everything: bool = False) -> None:
+    def __init__(
+        self, records: Iterable[Record], *, everything: bool = False, excluded: Intervals | None = None
+    ) -> None:
         self.records = list(records) if everything else quick_sample(list(records), video_frames=_VIDEO_FRAMES)
         self.summaries = survey_frames(self.records)
-        found = [
-            (i, summary.signatures) for i, summary in enumerate(self.summaries) if isinstance(summary, FrameSummary)
-        ]
-        self._owners = [i for i, some in found for _ in some]
+        self._excluded = excluded or Intervals(())
+        pairs = zip(self.records, self.summaries, strict=True)
+        found = [(record, summary.signatures) for record, summary in pairs if is_distinctive(summary, record)]
+        self._owners = [record for record, some in found for _ in some]
         self._signatures = np.concatenate([np.empty((0, LENGTH), np.int8), *(some for _, some in found)])
         self._planes = np.random.default_rng(0).standard_normal((LENGTH, _TABLES * _BITS), np.float32)
         parts = np.array_split(self._signatures, len(self._signatures) // 1024 + 1)
         buckets = np.concatenate([self._buckets(part) for part in parts]).ravel()
         order = np.argsort(buckets)
         self._sorted, self._members = buckets[order], order // _TABLES
+        self._coarse: dict[bool, tuple[list[int], np.ndarray]] = {}
+        self._looked_at: dict[Path | str, list[float]] = defaultdict(list)
 
     def refuse_copy(self, record: Record, pixels: np.ndarray) -> None:
         """Raise if `record`'s (3, h, w) uint8 pixels, whole or cropped and resized, show a held-out frame."""
-        if self._owners and (original := self.find(signatures(pixels, variants=False))):
-            raise UserError(describe_leak(record, original))
+        if leak := self.find(record, describe_frame(pixels).signatures):
+            raise UserError(leak.message())
 
-    def find(self, frame_signatures: np.ndarray) -> Record | None:
-        """Return the held-out record that a frame with these signatures is a copy of."""
-        if not len(frame_signatures):
+    def find(self, record: Record, signatures: np.ndarray) -> Leak | None:
+        """Return the leak that a frame with these signatures is, or that lies within a second of it in a video."""
+        if not (len(signatures) and self._owners):
             return None
-        buckets = self._buckets(frame_signatures[:1])[0]
-        starts, ends = self._sorted.searchsorted(buckets), self._sorted.searchsorted(buckets, "right")
-        places = starts[:, None] + np.arange(_TRIED_A_BUCKET)
-        members = self._members[places[places < ends[:, None]]]
-        if not len(members):
+        original = self._original(signatures)
+        return Leak(record, original) if original else self._look_closer(record, signatures)
+
+    def _original(self, signatures: np.ndarray) -> Record | None:
+        buckets = self._buckets(signatures).ravel()
+        starts = self._sorted.searchsorted(buckets)
+        places = starts[self._sorted.take(starts, mode="clip") == buckets, None] + np.arange(_TRIED_A_BUCKET)
+        if not len(places):
             return None
-        near, query = self._signatures[members].astype(np.float32), frame_signatures[0].astype(np.float32)
-        similarity = near @ query / np.sqrt((near * near).sum(1) * (query @ query))
-        best = similarity.argmax()
-        return self.records[self._owners[members[best]]] if similarity[best] >= _SAME else None
+        members = np.unique(self._members.take(places, mode="clip"))
+        similarity = _similarity(self._signatures[members], signatures)
+        return self._owners[members[similarity.argmax()]] if similarity.max() >= _SAME else None
+
+    def _look_closer(self, record: Record, signatures: np.ndarray) -> Leak | None:
+        from_video = is_video(record.image)
+        if from_video not in self._coarse:
+            rows = [row for row, owner in enumerate(self._owners) if from_video or is_video(owner.image)]
+            rows = [rows[index] for index in evenly(len(rows), _MOST_COARSE)]
+            self._coarse[from_video] = rows, coarse(self._signatures[rows])
+        rows, vectors = self._coarse[from_video]
+        if not rows:
+            return None
+        scores = (coarse(signatures) @ vectors.T).max(0)
+        score, best = float(scores.max()), self._looked_at[record.image if from_video else record.patient]
+        if score < _NEAR or (len(best) >= _BEST_LOOKED_AT and score <= best[0]):
+            return None
+        best[:] = sorted([*best, score])[-_BEST_LOOKED_AT:]
+        for neighbour, theirs in self._around(record if from_video else self._owners[rows[scores.argmax()]]):
+            if from_video and (original := self._original(theirs)):
+                return Leak(neighbour, original)
+            if not from_video and _similarity(theirs, signatures).max() >= _SAME:
+                return Leak(record, neighbour)
+        return None
+
+    def _around(self, record: Record) -> list[tuple[Record, np.ndarray]]:
+        """The frames of a video that are near in time to this one, with their signatures."""
+        times = frame_times(record.image)
+        near = np.flatnonzero(abs(times - times[record.frame or 0]) < _SECONDS_AROUND).tolist()
+        frames = self._excluded.outside([replace(record, frame=n, mask=None) for n in near if n != record.frame])
+        pairs = zip(frames, survey_frames(frames), strict=True)
+        return [(frame, summary.signatures) for frame, summary in pairs if is_distinctive(summary, frame)]
 
     def _buckets(self, some: np.ndarray) -> np.ndarray:
         sides = (some.astype(np.float32) @ self._planes > 0).reshape(-1, _TABLES, _BITS)
-        return (sides @ (1 << np.arange(_BITS)) + (np.arange(_TABLES) << _BITS)).astype(np.int32)
+        codes = (sides @ (1 << np.arange(_BITS)).astype(np.float32)).astype(np.int32)
+        return codes + (np.arange(_TABLES, dtype=np.int32) << _BITS)
 
 
-def describe_leak(copy: Record, original: Record, more: int = 0) -> str:
-    """The message for a frame that a model would learn from and be scored on."""
-    role = _ROLES.get(original.split or "", "held-out")
-    others = f", and so do {more} more of '{copy.patient}'" if more else ""
-    return (
-        f"Leak: {copy.where} shows the same picture as {original.where} of {role} patient "
-        f"'{original.patient}'{others}. Remove '{copy.patient}' from the training and unlabelled data, "
-        "or file both under one patient."
+def is_distinctive(summary: FrameSummary | UserError, record: Record) -> TypeGuard[FrameSummary]:
+    """Whether a frame can only be one patient's. Blanks and colour bars are anyone's, unless anatomy is outlined."""
+    if isinstance(summary, UserError) or not len(summary.signatures):
+        return False
+    if not (summary.flat and (mask := record.mask)):
+        return not summary.flat
+    (outlined,) = survey_masks([mask])
+    return isinstance(outlined, MaskSummary) and any(mask.values.get(value) != BACKGROUND for value in outlined.counts)
+
+
+def _similarity(some: np.ndarray, others: np.ndarray) -> np.ndarray:
+    """The cosine similarity of each of some signatures to the nearest of the others."""
+    first, second = (
+        rows / np.linalg.norm(rows, axis=1, keepdims=True) for rows in (some.astype("f4"), others.astype("f4"))
     )
+    return (first @ second.T).max(1)

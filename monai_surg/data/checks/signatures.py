@@ -1,12 +1,14 @@
 """A short description of a frame that survives re-encoding, rescaling and cropping of the border."""
 
-from collections.abc import Iterator
+import hashlib
+from collections.abc import Iterator, Sequence
 from functools import cache
+from typing import NamedTuple
 
 import cv2
 import numpy as np
 
-from monai_surg.media.framing import lit_box
+from monai_surg.media.field_of_view import FieldOfView, find_field
 
 LENGTH = 256
 _THUMBNAIL = (192, 128)
@@ -18,38 +20,105 @@ _LEAST_CONTRAST = 2.0  # grey levels; real tissue has 12 or more
 # As a player that mistakes full range for limited, or limited for full, would save it.
 _RANGES = ((219 / 255, 16.0), (255 / 219, -16 * 255 / 219))
 _CHORD_SHARES = (0.88, 0.94, 1.0)
+_BORDER, _ABOVE_BORDER = 32, 6
+_NEIGHBOURS = np.ones((3, 3), np.uint8)
+_CANVAS = 0.1  # the share of a frame that is lit and flat, from which it may have a coloured surround
+_LEAST_TEXTURE = 0.35  # the share of a picture that is not flat; colour bars have about 0.2
+_HASH_BITS = 128
 
 
-def signatures(frame: np.ndarray, *, variants: bool = True) -> np.ndarray:
-    """Return (n, LENGTH) int8 for a (3, H, W) frame as it is, and then its likely copies. A blank has none.
+class Description(NamedTuple):
+    """What the search for copies knows of a frame.
+
+    Args:
+        signatures: (n, LENGTH) int8: of the picture as it is, and then of its likely copies. A blank has none.
+        flat: whether the picture is mostly areas of one colour, as colour bars, menus and titles are.
+    """
+
+    signatures: np.ndarray
+    flat: bool
+
+
+def describe_frame(frame: np.ndarray, field: FieldOfView | None = None) -> Description:
+    """Describe the picture in a (3, H, W) frame, without the captions and the canvas around it.
 
     A window is placed by the centre and spread of the lit pixels, which no border moves. Smooth lighting, which all
     laparoscopic frames share, is taken out of it. What is left is described by its 16x16 lowest cosines, weighted
     by frequency so that each counts about as much. Copies have a cosine similarity near 1.
+
+    Args:
+        frame: RGB uint8.
+        field: its field of view, where that is known.
     """
+    grey = _thumbnail(frame)
+    box, crowded = _lit_part(grey)
+    views = [(grey, box, frame.shape)]
+    if field or crowded:  # finding the field of view takes several times as long as all the rest
+        field = field or find_field(frame)
+        picture = field.box.crop(field.blank(frame))
+        if picture.shape != frame.shape or field.circle:
+            grey = _thumbnail(picture)
+            box = _lit_part(grey)[0]
+            views.insert(0, (grey, box, picture.shape))
+    first = views[0][0].astype(np.float32)
+    found = [_describe(first)]
+    if found[0] is not None:
+        found += [_describe(np.clip(first * gain + offset, 0, 255)) for gain, offset in _RANGES]
+        found += [_describe(view.astype(np.float32)) for view, *_ in views[1:]]
+        found += [_describe(part.astype(np.float32)) for view in views for part in _inscribed(*view)]
+    top, left, bottom, right = box
+    flat = _flat(grey[top:bottom, left:right]).mean() > 1 - _LEAST_TEXTURE
+    return Description(np.array([one for one in found if one is not None], np.int8).reshape(-1, LENGTH), bool(flat))
+
+
+def coarse(signatures: np.ndarray) -> np.ndarray:
+    """Return unit vectors of the 8x8 lowest cosines, which stay alike for a second or so as the camera moves."""
+    weights = np.sqrt(np.maximum(_tables()[1], 1)).reshape(16, 16)[:8, :8]
+    lowest = (signatures.reshape(-1, 16, 16)[:, :8, :8] / weights).reshape(-1, 64).astype(np.float32)
+    return lowest / np.maximum(np.linalg.norm(lowest, axis=1, keepdims=True), 1)
+
+
+def hash_signatures(signatures: np.ndarray) -> np.ndarray:
+    """Return (n, 2) uint64: the sides of 128 fixed planes that each lies on. Copies differ in few of these bits."""
+    return np.packbits(signatures.astype(np.float32) @ _hash_planes() > 0, axis=1).view("<u8")
+
+
+def _thumbnail(frame: np.ndarray) -> np.ndarray:
     grey = cv2.cvtColor(np.ascontiguousarray(frame.transpose(1, 2, 0)), cv2.COLOR_RGB2GRAY)
-    small = cv2.resize(grey, _THUMBNAIL, interpolation=cv2.INTER_AREA).astype(np.float32)
-    own = _describe(small)
-    found = [own]
-    if variants and own is not None:
-        found += [_describe(np.clip(small * gain + offset, 0, 255)) for gain, offset in _RANGES]
-        found += [_describe(part) for part in _inscribed(frame, small)]
-    return np.array([one for one in found if one is not None], np.int8).reshape(-1, LENGTH)
+    return cv2.resize(grey, _THUMBNAIL, interpolation=cv2.INTER_AREA)
 
 
-def _inscribed(frame: np.ndarray, small: np.ndarray) -> Iterator[np.ndarray]:
+def _flat(grey: np.ndarray) -> np.ndarray:
+    return cv2.morphologyEx(grey, cv2.MORPH_GRADIENT, _NEIGHBOURS) <= 1
+
+
+def _lit_part(grey: np.ndarray) -> tuple[tuple[int, ...], bool]:
+    """Return the box of the largest lit area, and whether there is a sign of captions, insets or a lit canvas."""
+    darkest = min(int(grey[[2, -3]][:, [2, -3]].min()), _BORDER)
+    lit = cv2.morphologyEx((grey > darkest + _ABOVE_BORDER).view(np.uint8), cv2.MORPH_OPEN, _NEIGHBOURS)
+    outlines = cv2.findContours(lit, cv2.RETR_EXTERNAL, cv2.CHAIN_APPROX_SIMPLE)[0]
+    if not outlines:
+        return (0, 0, *grey.shape), False
+    largest = max(outlines, key=cv2.contourArea)
+    left, top, width, height = cv2.boundingRect(largest)
+    bright = grey > _DARK + _RAMP
+    inside = cv2.dilate(cv2.fillConvexPoly(np.zeros_like(grey), cv2.convexHull(largest), [1]), _NEIGHBOURS)
+    stray = np.count_nonzero(bright > inside)
+    crowded = stray > 0.001 * grey.size or np.count_nonzero(_flat(grey) & (grey > _DARK)) > _CANVAS * grey.size
+    return (top, left, top + height, left + width), bool(crowded)
+
+
+def _inscribed(grey: np.ndarray, box: Sequence[int], shape: Sequence[int]) -> Iterator[np.ndarray]:
     """Yield the parts of a thumbnail that are left when a circular view is cropped until no black remains."""
-    _, height, width = frame.shape
-    box = lit_box(frame)
-    if box is None or box.shape[1] == width:
+    if grey[[2, -3]][:, [2, -3]].max() > _BORDER and box[3] - box[1] == grey.shape[1]:
         return
-    radius = box.shape[1] / 2
-    up = box.shape[0] / 2 if box.shape[0] < 1.8 * radius else radius / np.sqrt(2)  # a whole circle gives a square
-    middle = np.array([box.top + box.bottom, box.left + box.right]) / 2
+    scale = np.array(shape[1:]) / grey.shape
+    middle, (up, radius) = np.add(box[:2], box[2:]) / 2, np.subtract(box[2:], box[:2]) * scale / 2
+    up = up if up < 0.9 * radius else radius / np.sqrt(2)  # a whole circle gives a square
     for share in _CHORD_SHARES:
-        half = np.array([up, share * np.sqrt(radius**2 - up**2)])
-        start, end = np.rint(np.array([middle - half, middle + half]) / (height, width) * small.shape).astype(int)
-        if (part := small[max(start[0], 0) : end[0], max(start[1], 0) : end[1]]).size:
+        half = np.array([up, share * np.sqrt(radius**2 - up**2)]) / scale
+        start, end = np.rint([middle - half, middle + half]).astype(int)
+        if (part := grey[max(start[0], 0) : end[0], max(start[1], 0) : end[1]]).size:
             yield part
 
 
@@ -82,3 +151,10 @@ def _tables() -> tuple[np.ndarray, np.ndarray]:
     y, x = np.meshgrid(*[np.linspace(-1, 1, _SIDE)] * 2, indexing="ij")
     quadratics = np.stack([np.ones_like(x), x, y, x * x, y * y, x * y], axis=-1).reshape(-1, 6)
     return np.linalg.qr(quadratics)[0].astype(np.float32), np.hypot(*np.mgrid[:16, :16]).ravel()
+
+
+@cache
+def _hash_planes() -> np.ndarray:
+    """Runs store these hashes, so the planes come from a stream that no library's version can change."""
+    bits = np.unpackbits(np.frombuffer(hashlib.shake_128(b"frame hashes 1").digest(LENGTH * _HASH_BITS // 8), np.uint8))
+    return bits.reshape(LENGTH, _HASH_BITS).astype(np.float32) * 2 - 1

@@ -6,14 +6,14 @@ from dataclasses import dataclass
 from pathlib import Path
 
 from monai_surg.data.catalogue import Catalogue, Record
-from monai_surg.data.frames import read_frame
+from monai_surg.data.checks.frame_hashes import FrameHashes
 from monai_surg.data.hashing import file_digest
-from monai_surg.data.patients import NameIndex, pseudonyms
+from monai_surg.data.patients import NameIndex, core_name, names_behind, patient_key
 from monai_surg.data.splits import assign_splits
+from monai_surg.data.survey import FrameSummary, survey_frames
 from monai_surg.errors import UserError, suggest
 from monai_surg.files import read_json
 from monai_surg.inference.runs.run import Run
-from monai_surg.media.framing import lit_box
 
 _ROLES = ("test", "val", "train")  # from the least seen to the most
 _SECTIONS = {"test": "test", "validation": "val", "training": "train", "unlabelled": "train"}
@@ -38,29 +38,76 @@ def read_run_datalist(run: Run) -> dict[str, list[dict[str, str]]]:
 
 
 def roles_in(run: Run, records: Sequence[Record]) -> dict[str, str]:
-    """Return "train", "val" or "test" for each patient of `records` whom the run knows, by name or by a file."""
-    roles: dict[str, set[str]] = defaultdict(set)
-    stand_ins = pseudonyms(record.patient for record in records)
-    for role in _ROLES:
-        recorded = set(run.training.get("patients", {}).get(role, ()))
-        for patient in (patient for patient, stand_in in stand_ins.items() if stand_in in recorded):
-            roles[patient].add(role)
+    """Return "train", "val" or "test" for each patient of `records` whom the run knows, by name or by content."""
+    datalist, hashes = read_run_datalist(run), frame_hashes_of(run)
+    roles = _roles_by_name(run, datalist, {record.patient for record in records})
+    unsure = [record for record in records if "train" not in roles.get(record.patient, ())]
+    for patient, role in hashes.find(unsure) if hashes.frames else _same_files(datalist, unsure):
+        roles[patient].add(role)
+    return {patient: max(known, key=_ROLES.index) for patient, known in roles.items()}
 
-    by_size: dict[int, list[tuple[Path, str]]] = defaultdict(list)
-    datalist, roster = read_run_datalist(run), NameIndex((patient, patient) for patient in stand_ins)
-    for item in (item for item in datalist["unlabelled"] if item["name"].startswith("unlabelled/")):
-        for patient in roster.named_in(item["name"]):
+
+def frame_hashes_of(run: Run) -> FrameHashes:
+    """The hashes of the frames that a run has seen. One from before runs had any has none."""
+    return FrameHashes.load(run.training.get("frame_hashes"))
+
+
+def blind_spot(run: Run, *, strangers: bool) -> str | None:
+    """Say why some of a run's training patients might go unrecognised, if there is a reason.
+
+    Args:
+        run: the run.
+        strangers: whether any of the patients in question is unknown to it.
+    """
+    datalist, hashes = read_run_datalist(run), frame_hashes_of(run)
+    recorded = run.training.get("patients", {}).get("train", ())
+    items = datalist["training"] + datalist["unlabelled"]
+    names = {*names_behind(recorded), *(item["patient"] for item in items)}
+    if len(names) < len(recorded) or not names:
+        if hashes.complete:
+            return (
+                "Some of the run's training was done elsewhere. Those patients are recognised by their frames and "
+                "videos, but not by name: other frames of theirs would pass."
+            )
+        return "Some of the run's training was done elsewhere, and those patients cannot be recognised."
+    if strangers and not hashes.frames and not any(Path(item["image"]).is_file() for item in items):
+        return "The run's training files are not at hand, so a patient who has been renamed cannot be recognised."
+    return None
+
+
+def _roles_by_name(run: Run, datalist: Mapping[str, list[dict[str, str]]], patients: set[str]) -> dict[str, set[str]]:
+    recorded = run.training.get("patients", {})
+    known = {(name, role) for role in _ROLES for name in names_behind(recorded.get(role, ()))}
+    known |= {(item["patient"], _SECTIONS[section]) for section, items in datalist.items() for item in items}
+    by_key, by_core = defaultdict(set), defaultdict(set)
+    for name, role in known:
+        by_key[patient_key(name)].add(role)
+        by_core[patient_key(core_name(name))].add(role)
+    roles: dict[str, set[str]] = defaultdict(set)
+    for patient in patients:
+        if found := by_key.get(patient_key(patient)) or by_core.get(patient_key(core_name(patient))):
+            roles[patient] |= found
+    # A run with hashes had a roster, which has already kept its own held-out patients' videos out of the pool.
+    settled = roles.keys() if "frame_hashes" in run.training else ()
+    index = NameIndex((patient, patient) for patient in patients if patient not in settled)
+    for name in {item["name"] for item in datalist["unlabelled"] if item["name"].startswith("unlabelled/")}:
+        for patient in index.named_in(name):
             roles[patient].add("train")
+    return roles
+
+
+def _same_files(datalist: Mapping[str, list[dict[str, str]]], records: Sequence[Record]) -> set[tuple[str, str]]:
+    """Each patient with a file that has the bytes of one of the run's, and that file's role."""
+    by_size: dict[int, list[tuple[Path, str]]] = defaultdict(list)
     for section, items in datalist.items():
-        for patient in stand_ins.keys() & {item["patient"] for item in items}:
-            roles[patient].add(_SECTIONS[section])
         for path in filter(Path.is_file, {Path(item["image"]) for item in items}):
             by_size[path.stat().st_size].append((path, _SECTIONS[section]))
+    found = set()
     for record in {record.image: record for record in records}.values():
         for path, role in by_size.get(record.image.stat().st_size, ()):
-            if role not in roles.get(record.patient, ()) and _is_copy(record, path):
-                roles[record.patient].add(role)
-    return {patient: max(known, key=_ROLES.index) for patient, known in roles.items()}
+            if (record.patient, role) not in found and _is_copy(record, path):
+                found.add((record.patient, role))
+    return found
 
 
 def choose_cohort(catalogue: Catalogue, run: Run | None, split: str | None = None) -> Cohort:
@@ -73,8 +120,8 @@ def choose_cohort(catalogue: Catalogue, run: Run | None, split: str | None = Non
     if split is not None and split not in _WORDS:
         raise UserError(f"There is no split '{split}'.{suggest(split, _WORDS)} Use one of: {', '.join(_WORDS)}.")
     records = [record for record in catalogue.records if record.mask]
-    roles = roles_in(run, records) if run else {}
     own = {record.patient: record.split for record in records}
+    roles = roles_in(run, [record for record in catalogue.records if record.patient in own]) if run else {}
     if split in _ROLES and not roles and not any(own.values()):
         own = {record.patient: record.split for record in assign_splits(catalogue).records if record.mask}
     splits = {**own, **roles}
@@ -94,7 +141,10 @@ def choose_cohort(catalogue: Catalogue, run: Run | None, split: str | None = Non
 def _is_copy(record: Record, path: Path) -> bool:
     if file_digest(path) != file_digest(record.image):
         return False
-    return record.frame is not None or lit_box(read_frame(record)) is not None  # all black frames are alike
+    if record.frame is not None:
+        return True
+    (summary,) = survey_frames([record])
+    return isinstance(summary, FrameSummary) and len(summary.signatures) > 0  # all black frames are alike
 
 
 def _nobody(run: Run | None, split: str, splits: Mapping[str, str | None], roles: Mapping[str, str]) -> str:
@@ -122,9 +172,9 @@ def _caveats(run: Run | None, patients: set[str], roles: Mapping[str, str]) -> I
     seen = [roles.get(patient) for patient in patients]
     if run is None:
         yield "Whether the tool that made the masks was trained on these patients is not known."
-    elif not roles and not any(read_run_datalist(run).values()):
-        yield "The run has no private/ folder: if it was trained elsewhere, its patients cannot be recognised."
     if "train" in seen:
         yield f"NOT HELD OUT: the run trained on {seen.count('train')} of the scored patients, which flatters it."
     if run and "val" in seen and run.training.get("selected_on_validation"):
         yield f"The checkpoint was chosen on {seen.count('val')} of the scored patients, which flatters it."
+    if run and (reason := blind_spot(run, strangers=None in seen)):
+        yield reason

@@ -1,3 +1,4 @@
+import re
 import shutil
 from pathlib import Path
 
@@ -5,13 +6,14 @@ import cv2
 import numpy as np
 import pytest
 
-from monai_surg.data import HeldOutFrames, Record, assign_splits, read_catalogue, survey
+from monai_surg.data import HeldOutFrames, Record, assign_splits, check_data, read_catalogue, select_data, survey
 from monai_surg.data.checks.findings import check_for_training, examine
 from monai_surg.data.unlabelled import read_unlabelled
 from monai_surg.errors import UserError
 from monai_surg.media.video_writer import write_video
 from tests import exports
 from tests.exports import KEYS, save, text
+from tests.videos import encode
 
 
 def scope(pixels):
@@ -73,7 +75,7 @@ def test_a_copy_in_unlabelled_video_is_caught_when_it_is_used(root, tmp_path, mo
     monkeypatch.setattr(survey, "read_frames", None)  # everything is remembered, and no video frame is wanted
     monkeypatch.setattr(survey, "read_mask", None)
     write_video(tmp_path / "new.mp4", [view(30).transpose(2, 0, 1)])
-    assert check_for_training(catalogue, read_unlabelled(tmp_path / "new.mp4"))["video01/f0"]["liver"] > 0
+    assert check_for_training(catalogue, read_unlabelled(tmp_path / "new.mp4")).pixels["video01/f0"]["liver"] > 0
 
     index = HeldOutFrames(record for record in catalogue.records if record.split == "val")
     index.refuse_copy(raw[0], view(20).transpose(2, 0, 1))
@@ -105,6 +107,59 @@ def test_a_real_validation_patients_clip_is_caught_under_another_name(real_data,
 
 
 def test_a_mask_edited_in_place_is_read_again(root):
-    assert check_for_training(load(root), [])["video01/f0"].keys() == {"liver", "gallbladder"}
+    assert check_for_training(load(root), []).pixels["video01/f0"].keys() == {"liver", "gallbladder"}
     save(root / "masks/video01/f0.png", np.ones((180, 320), np.uint8))
-    assert check_for_training(load(root), [])["video01/f0"] == {"liver": 180 * 320}
+    assert check_for_training(load(root), []).pixels["video01/f0"] == {"liver": 180 * 320}
+
+
+@pytest.mark.parametrize("canvas", [(0, 0, 0), (20, 40, 110), (90, 90, 90)])
+def test_a_recorders_canvas_and_captions_hide_no_leak(root, tmp_path, canvas):
+    recorded = np.full((270, 480, 3), canvas, np.uint8)
+    recorded[40:220, 150:470] = view(5)
+    for row in range(3):
+        cv2.putText(recorded, "ID 0000 10:11", (5, 20 + 20 * row), 0, 0.4, (235, 235, 235), 1, cv2.LINE_AA)
+    encode(tmp_path / "raw" / "rec.mp4", [recorded])
+    (problem,) = check_data(root, unlabelled=tmp_path / "raw")["problems"]
+    assert "video03" in problem
+
+
+def panning(seed, count=50):
+    """Frames of a camera that moves too fast for frames half a second apart to pass for copies."""
+    scene = exports.picture(seed, (120, 300))
+    return [np.ascontiguousarray(scene[:, n // 2 : n // 2 + 200]) for n in range(count)]
+
+
+def test_a_frame_between_those_that_are_sampled_is_found_on_either_side(root, tmp_path):
+    frames = panning(40)
+    save(root / "images/video03/cut.png", frames[12])
+    encode(tmp_path / "raw" / "rec.mp4", frames, rate=25)
+    (problem,) = check_data(root, unlabelled=tmp_path / "raw")["problems"]
+    assert 6 <= int(re.search(r"Leak: frame (\d+) of", problem)[1]) <= 18
+    data = select_data(root, unlabelled_dir=tmp_path / "raw")
+    with pytest.raises(UserError, match=r"rec\.mp4.*cut\.png"):
+        data.refuse_copy(data.unlabelled[0], frames[0].transpose(2, 0, 1))
+
+    text(root / "patients.csv", "file,patient\nvideo01,video01\nrec.mp4,video03")  # as the message advises
+    assert not select_data(root, unlabelled_dir=tmp_path / "raw").unlabelled
+
+    shutil.move(root / "images/video03/cut.png", root / "images/video01")
+    shutil.move(tmp_path / "raw" / "rec.mp4", root / "images/video03")
+    (problem,) = check_data(root)["problems"]
+    assert re.search(r"cut\.png shows the same picture as frame .* of .*rec\.mp4", problem)
+
+
+def test_colour_bars_are_no_leak_and_a_title_can_be_excluded(root, tmp_path):
+    bars = np.array([(191, 191, 191), (191, 191, 0), (0, 191, 191), (191, 0, 191), (191, 0, 0)], np.uint8)
+    bars = bars[np.arange(320) // 64][None].repeat(180, 0)
+    bars[120:] = bars[120:, ::-1]
+    for number, patient in enumerate(("video01", "video03")):
+        encode(root / "images" / patient / "rec.mp4", [bars, view(30 + number)], rate=1)
+    assert check_data(root)["problems"] == []
+
+    for number, patient in enumerate(("video01", "video03")):
+        encode(root / "images" / patient / "rec.mp4", [view(50), view(30 + number)], rate=1)
+    (problem,) = check_data(root)["problems"]
+    assert "(here 0) in a table for --exclude" in problem
+    times = text(tmp_path / "titles.csv", "start,end\n0,1")
+    assert check_data(root, exclude=times)["problems"] == []
+    assert [record.frame for record in select_data(root, exclude=times).unlabelled] == [1]
