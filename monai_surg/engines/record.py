@@ -1,10 +1,12 @@
 """What a run records of itself. None of it names a file or a patient."""
 
-from collections.abc import Sequence
+from functools import reduce
 from typing import Any
 
+from monai_surg.data.checks.frame_hashes import FrameHashes
 from monai_surg.data.patients import pseudonyms
 from monai_surg.data.selection import Selection
+from monai_surg.engines.start import Inherited
 from monai_surg.inference.evaluation.scores import Scores
 
 
@@ -23,7 +25,7 @@ def training_record(
     data: Selection,
     scores: Scores,
     *,
-    inherited: Sequence[str],
+    inherited: Inherited,
     steps: int,
     unlabelled_used: int,
     selected_on_validation: bool,
@@ -31,22 +33,24 @@ def training_record(
     """The patients, the scores and the model card's summary of them.
 
     Args:
-        inherited: the pseudonyms of patients that the model knows through an earlier run.
+        inherited: what the model knows through earlier runs.
         unlabelled_used: how many of the unlabelled frames were in a batch.
     """
     roles = {"train": (*data.labelled, *data.unlabelled), "val": data.validation, "test": data.test}
     patients = {role: sorted(pseudonyms(r.patient for r in records).values()) for role, records in roles.items()}
-    patients["train"] = sorted({*patients["train"], *inherited})
+    patients["train"] = sorted({*patients["train"], *inherited.patients})
     dice = ", ".join(f"{name} {value:.3f}" for name, value in mean_dice(scores).items())
     count = len(patients["val"])
     cohort = f"as the mean over {count} validation patients" if count > 1 else "on one validation patient"
     caveat = ", who also chose the checkpoint, which flatters it" if selected_on_validation else ""
+    caveat += ", whom an earlier run may have trained on" * inherited.doubtful
     pool = f" and {unlabelled_used} of {len(data.unlabelled)} unlabelled ones" if data.unlabelled else ""
     return {
         "steps": steps,
         "unlabelled_frames_used": unlabelled_used,
         "fingerprint": data.fingerprint,
         "patients": patients,
+        "frame_hashes": reduce(FrameHashes.after, inherited.hashes, data.frame_hashes()).stored(),
         "selected_on_validation": selected_on_validation,
         "summary": {
             "trained": f"{steps} steps on {len(data.labelled)} labelled frames{pool}",

@@ -1,17 +1,22 @@
 """Where a network's training starts from."""
 
+import logging
 from collections.abc import Sequence
 from pathlib import Path
+from typing import NamedTuple
 
 import torch
 from torch import nn
 
 from monai_surg.data.catalogue import class_key
+from monai_surg.data.checks.frame_hashes import FrameHashes
 from monai_surg.data.selection import Selection
-from monai_surg.errors import UserError
-from monai_surg.inference.evaluation.cohort import roles_in
+from monai_surg.errors import UserError, some_of
+from monai_surg.inference.evaluation.cohort import blind_spot, frame_hashes_of, roles_in
 from monai_surg.inference.runs.unfinished import open_for_init
 from monai_surg.networks.normalise import Normalise
+
+logger = logging.getLogger(__name__)
 
 
 def prepare_network(
@@ -44,18 +49,37 @@ def prepare_network(
     return network.to(device, memory_format=torch.channels_last)  # type: ignore[call-overload]
 
 
-def inherited_patients(folders: Sequence[Path | None], data: Selection) -> list[str]:
-    """The pseudonyms of the patients that earlier runs trained on. None may score a run that learns from those."""
-    inherited = []
+class Inherited(NamedTuple):
+    """What a model knows through the runs that it starts from or is taught by.
+
+    Args:
+        patients: the pseudonyms of their training patients.
+        hashes: each one's hashes of frames.
+        doubtful: whether one of them may have trained on a validation patient without that being recognised.
+    """
+
+    patients: list[str]
+    hashes: list[FrameHashes]
+    doubtful: bool
+
+
+def inherited_patients(folders: Sequence[Path | None], data: Selection) -> Inherited:
+    """Refuse a validation or test patient whom an earlier run trained on, and return what those runs knew."""
+    patients, hashes, doubtful = [], [], False
+    scored = {record.patient for record in (*data.validation, *data.test)}
     for run in map(open_for_init, filter(None, folders)):
-        roles = roles_in(run, (*data.validation, *data.test))
+        roles = roles_in(run, [record for record in data.held_out if record.patient in scored])
         if seen := sorted(patient for patient, role in roles.items() if role == "train"):
             raise UserError(
                 f"{run.folder} was trained on {', '.join(seen)}, who would score the new model. Set val_patients to "
-                "patients that it has not seen or, if these are other people of the same names, rename them."
+                "patients that it has not seen or, if these are other people who only share their names, rename them."
             )
-        inherited += run.training.get("patients", {}).get("train", [])
-    return inherited
+        if scored and (reason := blind_spot(run, strangers=not scored <= roles.keys())):
+            logger.warning(f"{run.folder}: {reason} Make sure that it never saw {some_of(sorted(scored), 8)}.")
+            doubtful = True
+        patients += run.training.get("patients", {}).get("train", [])
+        hashes.append(frame_hashes_of(run))
+    return Inherited(patients, hashes, doubtful)
 
 
 def _continue_from(network: nn.Module, folder: Path, classes: Sequence[str]) -> None:
