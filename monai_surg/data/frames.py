@@ -15,7 +15,7 @@ from monai_surg.media.medical import MEDICAL_SUFFIXES
 from monai_surg.media.video import VIDEO_SUFFIXES, frame_times, read_video_frames, sample_indices
 from monai_surg.threads import READERS
 
-_STACK_FPS = 25  # stacks seldom state a rate that can be trusted
+STACK_FPS = 25  # stacks seldom state a rate that can be trusted
 
 
 def is_video(path: Path) -> bool:
@@ -41,7 +41,7 @@ def sample_frames(path: Path, rate: float) -> list[int] | None:
     if is_video(path):
         return sample_indices(path, rate)
     count = frame_count(path)
-    return list(range(0, count, max(round(_STACK_FPS / rate), 1))) if count else None
+    return list(range(0, count, max(round(STACK_FPS / rate), 1))) if count else None
 
 
 def frame_shape(record: Record) -> tuple[int, int]:

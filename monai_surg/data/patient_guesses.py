@@ -109,7 +109,7 @@ def add_doubts(records: Sequence[Record], guesses: Sequence[Guess], known: Colle
         if guess.patient in related:
             guess.patient, guess.doubt = related[guess.patient]
         elif not guess.patient:
-            guess.patient, guess.doubt = guess.inner, "Nothing names the patient"
+            guess.patient, guess.doubt = guess.inner, "Nothing names the patient" + " for certain" * bool(guess.inner)
         elif _ONLY_A_PART.fullmatch(guess.patient):
             guess.doubt = f"'{guess.patient}' names a part of an operation, and not whose it is"
         elif is_group(guess.patient) and not (guess.inner or guess.source == VIDEO or _is_video_task(record, guess)):

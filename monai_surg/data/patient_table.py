@@ -2,19 +2,21 @@
 
 import csv
 import io
+import os
 import re
 import unicodedata
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Collection, Iterable, Iterator, Sequence
 from contextlib import suppress
 from pathlib import Path
 
+from monai_surg.data.catalogue import Record
 from monai_surg.data.frames import is_video
 from monai_surg.data.hashing import digest
 from monai_surg.data.patients import file_prefix, original_name, patient_key, split_named
-from monai_surg.data.tables import NoHeaderError, Row, as_text, from_text, read_table
+from monai_surg.data.tables import NoHeaderError, Row, as_text, from_text, read_table, read_text
 from monai_surg.errors import UserError
 from monai_surg.files import atomic, cache_folder
-from monai_surg.media.images import IMAGE_SUFFIXES, suffix_of
+from monai_surg.media.images import IMAGE_SUFFIXES, is_hidden, suffix_of
 
 HEADINGS = ("file", "patient", "frames", "inferred from", "question")
 SPLIT_HEADINGS = ("set", "subset", "partition")
@@ -26,16 +28,23 @@ def _headings(words: str, endings: str) -> tuple[str, ...]:
 
 PATIENT_HEADINGS = _headings("patient pat pt subject person mrn pid", "id no nr num number name code")
 CASE_HEADINGS = _headings("case surgery operation op", "id no nr num number name code")
-FILE_HEADINGS = _headings("file image images img path", "name path file")
-VIDEO_HEADINGS = _headings("video recording clip folder task sequence", "name path file filename")
+_FILE_HEADINGS = _headings("file image images img path", "name path file")
+_VIDEO_HEADINGS = _headings("video recording clip folder task sequence", "name path file filename")
 # Where a table has several such columns, the most exact pair counts.
 _PAIRS = (
-    (FILE_HEADINGS, PATIENT_HEADINGS),
-    ((*VIDEO_HEADINGS, "video id"), PATIENT_HEADINGS),
-    (FILE_HEADINGS, (*CASE_HEADINGS, "video id")),
-    (VIDEO_HEADINGS, CASE_HEADINGS),
+    (_FILE_HEADINGS, PATIENT_HEADINGS),
+    ((*_VIDEO_HEADINGS, "video id"), PATIENT_HEADINGS),
+    (_FILE_HEADINGS, (*CASE_HEADINGS, "video id")),
+    (_VIDEO_HEADINGS, CASE_HEADINGS),
     (CASE_HEADINGS, PATIENT_HEADINGS),
 )
+_SPLIT_COLUMNS = {
+    "patient": PATIENT_HEADINGS + CASE_HEADINGS,
+    "split": SPLIT_HEADINGS,
+    "file": _FILE_HEADINGS,
+    "video": _VIDEO_HEADINGS,
+}
+_WORKBOOKS = (".xlsx", ".xls", ".ods", ".numbers")
 
 
 class PatientTable:
@@ -62,8 +71,13 @@ class PatientTable:
             if row["patient"] and row["file"]:
                 self._add(row)
 
-    def __len__(self) -> int:
-        return len(self._rows)
+    def lists_other_files(self, root: Path, patients: Collection[str]) -> bool:
+        """Whether it is empty, or is about files beside the data in `root` or of the patients with these keys."""
+        return not self._rows or any(
+            patient_key(row["patient"]) in patients
+            or any(os.path.exists(folder / row["file"]) for folder in (root, root / ".."))  # noqa: PTH110 (never raises)
+            for row in self._rows.values()
+        )
 
     def _add(self, row: Row) -> None:
         row.update(file=from_text(row["file"]), patient=from_text(row["patient"]))
@@ -97,6 +111,53 @@ class PatientTable:
         return self._folders[folder]
 
 
+def find_tables(
+    root: Path, files: Sequence[Record], problems: list[str], notes: list[str], *, only_named: bool
+) -> list[PatientTable]:
+    """Read the tables of patients in a folder, and add a problem or a note for each other table there.
+
+    Args:
+        root: the folder.
+        files: a record of each file that a table might name.
+        problems: gains each table that is meant to name these files' patients, but cannot be read.
+        notes: gains the others.
+        only_named: whether to read only those that are called `patients.csv` or the like.
+    """
+    tables = []
+    for path in sorted(root.iterdir()) if root.is_dir() else ():
+        suffix, meant = path.suffix.lower(), is_named_for_patients(path)
+        if is_hidden(path.name) or path.name.startswith(("_", "~$")) or split_table(path):
+            continue
+        if suffix in _WORKBOOKS and not path.with_suffix(".csv").exists():
+            (problems if meant else notes).append(
+                f"{path} is a workbook, which is not read. If it names the files' patients, save it as "
+                f"{path.stem}.csv (CSV UTF-8){', and otherwise move it away' * meant}."
+            )
+        elif (suffix in (".csv", ".tsv") and (meant or not only_named)) or (suffix == ".txt" and meant):
+            try:
+                tables.append(PatientTable(path))
+            except NoHeaderError as error:
+                if meant and _mentions(path, files):
+                    problems.append(f"{error}. Head them so, or move the table out of the data.")
+                elif not re.search("class|label", path.stem, re.IGNORECASE):
+                    notes.append(f"{error}, so it is not read as a table of patients.")
+    return tables
+
+
+def is_named_for_patients(table: Path) -> bool:
+    """Whether a table's name says that it assigns files to patients or splits."""
+    return bool(re.search(r"patient|roster|mapping|split", table.stem, re.IGNORECASE))
+
+
+def split_table(path: Path) -> list[Row]:
+    """Return the rows of a CSV file that gives patients, and not files, their splits. Any other file has none."""
+    if re.search(r"(split|patient).*\.[ct]sv$", path.name, re.IGNORECASE):
+        with suppress(NoHeaderError):
+            rows = read_table(path, _SPLIT_COLUMNS, optional=("file", "video"), may_be_empty=("patient", "split"))
+            return [] if any(row["file"] or row["video"] for row in rows) else [row for row in rows if row["patient"]]
+    return []
+
+
 def split_in(row: Row) -> str | None:
     """Return a row's split, if it has one."""
     if row["split"] and not split_named(row["split"]):
@@ -113,6 +174,12 @@ def write_draft(rows: Iterable[Sequence[object]]) -> Path:
         with atomic(path, durable=False) as scratch:
             scratch.write_bytes(text.getvalue().encode("utf-8-sig", "replace"))  # Excel needs the mark
     return path
+
+
+def _mentions(table: Path, files: Sequence[Record]) -> bool:
+    cells = set(re.split(r'[,;\t|\r\n"/\\]+\s*', read_text(table).casefold()))
+    names = ((record.image.name, record.image.stem, record.image.parent.name) for record in files)
+    return any(name.casefold() in cells for some in names for name in some)
 
 
 def _read(path: Path) -> list[Row]:

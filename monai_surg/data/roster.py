@@ -23,17 +23,14 @@ from monai_surg.data.patient_guesses import (
     guess_from_pattern,
     path_name,
 )
-from monai_surg.data.patient_table import PatientTable, split_in, write_draft
+from monai_surg.data.patient_table import PatientTable, find_tables, is_named_for_patients, split_in, write_draft
 from monai_surg.data.patients import NameIndex, original_name, patient_key
-from monai_surg.data.split_file import split_table
-from monai_surg.data.tables import NoHeaderError, Row, read_text
+from monai_surg.data.tables import NoHeaderError, Row
 from monai_surg.errors import UserError, refuse, some_of
-from monai_surg.media.images import is_hidden, name_below
+from monai_surg.media.images import name_below
 
 logger = logging.getLogger(__name__)
 
-_TABLE_NAME = re.compile(r"patient|roster|mapping|split", re.IGNORECASE)
-_WORKBOOKS = (".xlsx", ".xls", ".ods", ".numbers")
 _PREFIX_PATTERN = re.compile(r"^([^_]+)_")
 _MOST_QUESTIONS = 5
 
@@ -97,7 +94,7 @@ class Roster:
                 guess.patient, guess.inner, guess.written = record.patient, "", ""
         guesses = self._apply_pattern(files, guesses, alone)
         add_doubts(files, guesses, set(known))
-        tables = self._given or self._find_tables(root, files, listed)
+        tables = self._given or find_tables(root, files, self.problems, self.notes, only_named=listed)
         rows = self._apply_tables(tables, files, guesses, root, alone)
         self._tables += [table for table in tables if table not in self._tables]
         self._roots.append(root)
@@ -122,7 +119,7 @@ class Roster:
             catalogue: the known patients. The names of their folders and videos stand for them too.
         """
         files = list({record.image: record for record in raw}.values())
-        tables = [*self._find_tables(root, files, listed=True), *self._tables]
+        tables = [*find_tables(root, files, self.problems, self.notes, only_named=True), *self._tables]
         held_out = catalogue.held_out_patients()
         patients = {*catalogue.written_splits, *(record.patient for record in catalogue.records)}
         index = NameIndex([*((patient, patient) for patient in patients), *_path_names(catalogue.records)])
@@ -132,9 +129,12 @@ class Roster:
         for record, guess in zip(files, guess_from_paths(files), strict=True):
             guess.patient = guess.patient or guess.inner or record.image.stem
             named = index.named_in(record.name)
+            above = record.name.rsplit("/", 1 if record.frame is None else 2)[0] * (record.image.parent != root)
             if pattern and (key := patient_key(guess_from_pattern(pattern, record, "").patient)) in spellings:
                 named.add(spellings[key])
             row = next(filter(None, (table.row_of(record.image, root) for table in tables)), None)
+            if row and "/" not in row["file"].replace("\\", "/") and index.named_in(f"{above}/0"):
+                row = None  # `video1.mp4` in a patient's own folder is not the data set's file of that name
             # A row that only repeats the path, as in a draft that was accepted, says no more than the path does.
             if row and (not named or patient_key(row["patient"]) != patient_key(guess.patient)):
                 guess = Guess(spellings.get(patient_key(row["patient"]), row["patient"]), TABLE)
@@ -168,7 +168,7 @@ class Roster:
         found = defaultdict(set)
         for record in records:
             if (guess := self._guesses.get(record.image)) and guess.patient:
-                found[record.patient].add(guess.source)
+                found[record.patient].add(guess.source + ", in doubt" * bool(guess.doubt))
         return {patient: sorted(sources) for patient, sources in found.items()}
 
     def write_table(self, records: Iterable[Record]) -> Path:
@@ -207,39 +207,19 @@ class Roster:
                 guess.doubt = f"patient_pattern '{pattern.pattern}' does not fit every name"
         return found
 
-    def _find_tables(self, root: Path, files: Sequence[Record], listed: bool) -> list[PatientTable]:
-        """Read the tables of patients in a folder, and say which other tables there are passed over."""
-        tables = []
-        for path in sorted(root.iterdir()) if root.is_dir() else ():
-            suffix, meant = path.suffix.lower(), _TABLE_NAME.search(path.stem)
-            if is_hidden(path.name) or path.name.startswith(("_", "~$")) or split_table(path):
-                continue
-            if suffix in _WORKBOOKS and not path.with_suffix(".csv").exists():
-                (self.problems if meant else self.notes).append(
-                    f"{path} is a workbook, which is not read. If it names the files' patients, save it as "
-                    f"{path.stem}.csv (CSV UTF-8){', and otherwise move it away' * bool(meant)}."
-                )
-            elif (suffix in (".csv", ".tsv") and (meant or not listed)) or (suffix == ".txt" and meant):
-                try:
-                    tables.append(PatientTable(path))
-                except NoHeaderError as error:
-                    if meant and _mentions(path, files):
-                        self.problems.append(f"{error}. Head them so, or move the table out of the data.")
-                    elif not re.search("class|label", path.stem, re.IGNORECASE):
-                        self.notes.append(f"{error}, so it is not read as a table of patients.")
-        return tables
-
     def _apply_tables(
         self, tables: Sequence[PatientTable], files: Sequence[Record], guesses: Sequence[Guess], root: Path, alone: bool
     ) -> dict[Path, Row]:
         """Overrule the guesses. A file that no row names follows the listed files that were guessed to be its own."""
         rows: dict[Path, Row] = {}
+        guessed = {patient_key(guess.patient) for guess in guesses}
         for table in tables:
             found = {record.image: row for record in files if (row := table.row_of(record.image, root))}
-            if not found and len(table) and (alone or table not in self._given):
-                (self.problems if _TABLE_NAME.search(table.path.stem) else self.notes).append(
-                    f"{table.path} names none of the files, such as {files[0].image}. Give each file's name or its "
-                    f"path from {root}, or move the table out of the data."
+            given = table in self._given
+            if files and not found and (alone or not given) and not table.lists_other_files(root, guessed):
+                (self.problems if given or is_named_for_patients(table.path) else self.notes).append(
+                    f"{table.path} names none of the files, such as {files[0].image}. Give each file's path from "
+                    f"{root} (like ../videos/a.mp4 for an unlabelled one), or move the table out of the data."
                 )
             if found and table.unused_columns:
                 self.notes.append(f"{table.path}: passed over the column(s) {some_of(table.unused_columns, 6)}.")
@@ -250,7 +230,9 @@ class Roster:
         unlisted = []
         for record, guess in zip(files, guesses, strict=True):
             if row := rows.get(record.image):
-                corrected[guess.patient].add(row["patient"])
+                misfiled = record.frame is None and patient_key(row["patient"]) in guessed
+                if not misfiled:  # one still that belongs to another patient says nothing of the rest
+                    corrected[guess.patient].add(row["patient"])
                 guess.patient, guess.source, guess.doubt = row["patient"], TABLE, ""
             elif rows and guess.patient and not guess.doubt:
                 unlisted.append((record, guess))
@@ -323,9 +305,3 @@ def _path_names(records: Iterable[Record]) -> Iterator[tuple[str, str]]:
     for record in {record.image: record for record in records}.values():
         owners[path_name(record)].add(record.patient)
     return ((name, min(patients)) for name, patients in owners.items() if name and len(patients) == 1)
-
-
-def _mentions(table: Path, files: Sequence[Record]) -> bool:
-    cells = set(re.split(r'[,;\t|\r\n"/\\]+\s*', read_text(table).casefold()))
-    names = ((record.image.name, record.image.stem, record.image.parent.name) for record in files)
-    return any(name.casefold() in cells for some in names for name in some)

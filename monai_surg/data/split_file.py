@@ -1,32 +1,16 @@
 """The split that a user writes down: `split.json`, or a table with the columns `patient` and `split`."""
 
-import re
 from collections import defaultdict
 from collections.abc import Iterator, Sequence
-from contextlib import suppress
 from dataclasses import replace
 from pathlib import Path
 
 from monai_surg.data.catalogue import Record
-from monai_surg.data.patient_table import (
-    CASE_HEADINGS,
-    FILE_HEADINGS,
-    PATIENT_HEADINGS,
-    SPLIT_HEADINGS,
-    VIDEO_HEADINGS,
-    split_in,
-)
+from monai_surg.data.patient_table import split_in, split_table
 from monai_surg.data.patients import core_name, patient_key, split_named
 from monai_surg.data.reading.layout import Reading, entries, named
-from monai_surg.data.tables import NoHeaderError, Row, read_document, read_table
+from monai_surg.data.tables import read_document
 from monai_surg.errors import UserError, some_of, suggest
-
-_COLUMNS = {
-    "patient": PATIENT_HEADINGS + CASE_HEADINGS,
-    "split": SPLIT_HEADINGS,
-    "file": FILE_HEADINGS,
-    "video": VIDEO_HEADINGS,
-}
 
 
 def apply_split_file(
@@ -83,15 +67,6 @@ def read_split_file(path: Path) -> dict[str, tuple[str, str]]:
         if (first := listed.setdefault(patient_key(name), (name, split))[1]) != split:
             raise UserError(f"{path} puts patient '{name}' in both '{first}' and '{split}'. Keep each in one split.")
     return listed
-
-
-def split_table(path: Path) -> list[Row]:
-    """Return the rows of a CSV file that gives patients, and not files, their splits. Any other file has none."""
-    if re.search(r"(split|patient).*\.[ct]sv$", path.name, re.IGNORECASE):
-        with suppress(NoHeaderError):
-            rows = read_table(path, _COLUMNS, optional=("file", "video"), may_be_empty=("patient", "split"))
-            return [] if any(row["file"] or row["video"] for row in rows) else [row for row in rows if row["patient"]]
-    return []
 
 
 def _listed(path: Path) -> Iterator[tuple[str, str]]:

@@ -258,3 +258,10 @@ def test_files_to_label_join_the_patients_that_there_are(tmp_path):
     assert list(patients_of(files, tmp_path, known=["Case_03"]).values()) == ["Case_03", "anna", "ben"]
     with pytest.raises(UserError, match="'smith_1', 'smith_2' may be one patient"):
         patients_of([tmp_path / "smith_2.mp4"], tmp_path, known=["smith_1", "jones_1"])
+
+
+def test_a_row_for_the_datas_own_file_does_not_free_a_held_out_patients_of_that_name(tmp_path):
+    root = videos(tmp_path / "data", "rec1 rec2")
+    text(root / "patients.csv", "file,patient,split\nrec1.mp4,anna,train\nrec2.mp4,ben,val")
+    encode(tmp_path / "raw" / "ben" / "rec1.mp4", [picture(9)])
+    assert not select_data(root, unlabelled_dir=tmp_path / "raw").unlabelled

@@ -10,7 +10,7 @@ import numpy as np
 
 from monai_surg.data.catalogue import BACKGROUND, Record
 from monai_surg.data.checks.signatures import LENGTH, coarse, describe_frame
-from monai_surg.data.frames import is_video
+from monai_surg.data.frames import STACK_FPS, frame_count, is_video
 from monai_surg.data.intervals import Intervals
 from monai_surg.data.splits import evenly
 from monai_surg.data.survey import FrameSummary, MaskSummary, quick_sample, survey_frames, survey_masks
@@ -107,9 +107,9 @@ class HeldOutFrames:
         return self._owners[members[similarity.argmax()]] if similarity.max() >= _SAME else None
 
     def _look_closer(self, record: Record, signatures: np.ndarray) -> Leak | None:
-        from_video = is_video(record.image)
+        from_video = record.frame is not None
         if from_video not in self._coarse:
-            rows = [row for row, owner in enumerate(self._owners) if from_video or is_video(owner.image)]
+            rows = [row for row, owner in enumerate(self._owners) if from_video or owner.frame is not None]
             rows = [rows[index] for index in evenly(len(rows), _MOST_COARSE)]
             self._coarse[from_video] = rows, coarse(self._signatures[rows])
         rows, vectors = self._coarse[from_video]
@@ -128,8 +128,11 @@ class HeldOutFrames:
         return None
 
     def _around(self, record: Record) -> list[tuple[Record, np.ndarray]]:
-        """The frames of a video that are near in time to this one, with their signatures."""
-        times = frame_times(record.image)
+        """The frames of a video or a stack that are near in time to this one, with their signatures."""
+        if is_video(record.image):
+            times = frame_times(record.image)
+        else:
+            times = np.arange(frame_count(record.image) or 1) / STACK_FPS
         near = np.flatnonzero(abs(times - times[record.frame or 0]) < _SECONDS_AROUND).tolist()
         frames = self._excluded.outside([replace(record, frame=n, mask=None) for n in near if n != record.frame])
         pairs = zip(frames, survey_frames(frames), strict=True)

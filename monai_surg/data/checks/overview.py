@@ -42,7 +42,7 @@ def check_data(
     wanted = catalogue.classes
     with collecting(problems):
         wanted = catalogue.find_classes(classes)
-    catalogue = _split(catalogue)
+    catalogue = replace(_split(catalogue), notes=catalogue.notes) if problems else _split(catalogue)
     raw: list[Record] = []
     unread: list[str] = []
     if unlabelled:

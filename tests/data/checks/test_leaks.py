@@ -139,7 +139,7 @@ def test_a_frame_between_those_that_are_sampled_is_found_on_either_side(root, tm
     with pytest.raises(UserError, match=r"rec\.mp4.*cut\.png"):
         data.refuse_copy(data.unlabelled[0], frames[0].transpose(2, 0, 1))
 
-    text(root / "patients.csv", "file,patient\nvideo01,video01\nrec.mp4,video03")  # as the message advises
+    text(root / "patients.csv", "file,patient\nrec.mp4,video03")  # as the message advises
     assert not select_data(root, unlabelled_dir=tmp_path / "raw").unlabelled
 
     shutil.move(root / "images/video03/cut.png", root / "images/video01")
@@ -163,3 +163,10 @@ def test_colour_bars_are_no_leak_and_a_title_can_be_excluded(root, tmp_path):
     times = text(tmp_path / "titles.csv", "start,end\n0,1")
     assert check_data(root, exclude=times)["problems"] == []
     assert [record.frame for record in select_data(root, exclude=times).unlabelled] == [1]
+
+
+def test_a_misfiled_still_moves_alone(root):
+    save(root / "images/video01/stray.jpg", view(5))
+    text(root / "patients.csv", "file,patient\nstray.jpg,video03")
+    data = select_data(root)
+    assert (len(data.labelled), len(data.unlabelled), len(data.held_out)) == (4, 0, 3)
