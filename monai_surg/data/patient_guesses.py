@@ -1,10 +1,13 @@
 """Guessing each frame's patient from its path, and finding the guesses that the paths themselves contradict."""
 
 import re
+import struct
 from collections import defaultdict
 from collections.abc import Collection, Iterable, Sequence
+from contextlib import suppress
 from dataclasses import dataclass
 from functools import lru_cache
+from pathlib import Path
 
 from monai_surg.data.catalogue import Record
 from monai_surg.data.patients import (
@@ -38,6 +41,7 @@ _NOT_A_NAME = re.compile(
 )
 _ONLY_A_PART = re.compile(r"(?:part|clip|segment|chunk|chapter)[ _-]*\d+", re.IGNORECASE)
 _GOPRO = re.compile(r"G[HXP]\d\d(\d{4})")
+_NO_ID = re.compile(r"anon|unknown|none|removed|de-?identified|^[\W_0x]*$", re.IGNORECASE)
 _MOST_PARTS = 12  # more names than this on one stem number a series of patients, like chole_01 to chole_40
 _FEWEST_SINGLES = 4
 
@@ -101,6 +105,7 @@ def add_doubts(records: Sequence[Record], guesses: Sequence[Guess], known: Colle
     """Mark each guess that could put one person under two names, and replace it with the safer one."""
     _doubt_shared_inner_names(records, guesses)
     _doubt_single_frames(records, guesses)
+    _doubt_shared_dicom_ids(records, guesses)
     named = {guess.patient for guess in guesses if guess.source in (FOLDER, VIDEO, FILE) and not guess.doubt} - {""}
     related = _related_names(named, set(known) - named) if named else {}
     for record, guess in zip(records, guesses, strict=True):
@@ -119,6 +124,19 @@ def add_doubts(records: Sequence[Record], guesses: Sequence[Guess], known: Colle
 def path_name(record: Record) -> str:
     """The name that a frame's path alone gives its patient, or ""."""
     return _guess(Record(record.name, "", record.image, record.frame)).patient
+
+
+def dicom_patient(file: Path) -> str:
+    """The Patient ID in a DICOM file, or "" for any other file and for what an anonymiser leaves there."""
+    if file.suffix.lower() not in (".dcm", ".dicom"):
+        return ""
+    from pydicom import dcmread
+    from pydicom.errors import InvalidDicomError
+
+    with suppress(InvalidDicomError, OSError, EOFError, ValueError, NotImplementedError, struct.error):
+        found = str(dcmread(file, stop_before_pixels=True, specific_tags=["PatientID"]).get("PatientID") or "")
+        return "" if _NO_ID.search(found) else found
+    return ""  # whoever reads its frames says what is wrong
 
 
 def _guess(record: Record) -> Guess:
@@ -221,6 +239,19 @@ def _doubt_single_frames(records: Sequence[Record], guesses: Sequence[Guess]) ->
     if singles >= max(_FEWEST_SINGLES, 0.8 * len(frames)):
         for _, guess in stills:
             guess.doubt = f"By {guess.source}, {singles} of {len(frames)} patients would be a single frame"
+
+
+def _doubt_shared_dicom_ids(records: Sequence[Record], guesses: Sequence[Guess]) -> None:
+    """The ID itself is never shown or stored, as it is the hospital's number for the patient."""
+    by_id = defaultdict(list)
+    for record, guess in zip(records, guesses, strict=True):
+        if guess.patient and (number := dicom_patient(record.image)):
+            by_id[number].append(guess)
+    for group in by_id.values():
+        if len(names := sorted({guess.patient for guess in group})) > 1:
+            doubt = f"The DICOM files of {some_of([repr(name) for name in names])} have one Patient ID"
+            for guess in group:
+                guess.patient, guess.doubt = names[0], doubt
 
 
 def _related_names(names: Collection[str], known: Collection[str]) -> dict[str, tuple[str, str]]:

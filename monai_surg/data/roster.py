@@ -19,6 +19,7 @@ from monai_surg.data.patient_guesses import (
     VIDEO,
     Guess,
     add_doubts,
+    dicom_patient,
     guess_from_paths,
     guess_from_pattern,
     path_name,
@@ -125,11 +126,16 @@ class Roster:
         index = NameIndex([*((patient, patient) for patient in patients), *_path_names(catalogue.records)])
         spellings = {patient_key(name.rpartition("/")[2]): name for name in (*sorted(patients), *sorted(held_out))}
         spellings |= {patient_key(name): name for name in patients if "/" in name}
+        by_id = defaultdict(set)
+        for file, patient in {record.image: record.patient for record in catalogue.records}.items():
+            by_id[dicom_patient(file)].add(patient)
         pattern = self._options.patient_pattern
         for record, guess in zip(files, guess_from_paths(files), strict=True):
             guess.patient = guess.patient or guess.inner or record.image.stem
             named = index.named_in(record.name)
             above = record.name.rsplit("/", 1 if record.frame is None else 2)[0] * (record.image.parent != root)
+            if number := dicom_patient(record.image):
+                named |= by_id[number]
             if pattern and (key := patient_key(guess_from_pattern(pattern, record, "").patient)) in spellings:
                 named.add(spellings[key])
             row = next(filter(None, (table.row_of(record.image, root) for table in tables)), None)
@@ -139,7 +145,7 @@ class Roster:
             if row and (not named or patient_key(row["patient"]) != patient_key(guess.patient)):
                 guess = Guess(spellings.get(patient_key(row["patient"]), row["patient"]), TABLE)
             elif named:
-                guess = Guess(min(named & held_out or named), "a patient's name in its path")
+                guess = Guess(min(named & held_out or named), "a patient's name" + " or DICOM ID" * bool(number))
             self._raw[record.image] = self._guesses.get(record.image, guess)
         return [replace(record, patient=self._raw[record.image].patient) for record in raw]
 

@@ -132,11 +132,11 @@ def select_data(
     if unlabelled_dir:
         raw = read_unlabelled(Path(unlabelled_dir), rate=unlabelled_rate, catalogue=catalogue, notes=notes)
     intervals = read_exclusions(Path(exclude), (*catalogue.records, *raw)) if exclude else Intervals(())
-    raw, left_out = without_patients(intervals.outside(raw), held_out)
-    raw = [replace(record, name=f"unlabelled/{record.name}") for record in raw]
+    every_raw = [replace(record, name=f"unlabelled/{record.name}") for record in intervals.outside(raw)]
+    raw, left_out = without_patients(every_raw, held_out)
     catalogue = replace(catalogue, records=intervals.outside(catalogue.records), notes=(*notes, *left_out))
     unseen = tuple(record for record in catalogue.records if record.split != "train")
-    findings = check_for_training(catalogue, raw, intervals)
+    findings = check_for_training(catalogue, every_raw, intervals)
     pixels = findings.pixels
 
     enough = all if merged else any

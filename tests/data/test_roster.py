@@ -5,6 +5,8 @@ import re
 import shutil
 from pathlib import Path
 
+import numpy as np
+import pydicom
 import pytest
 
 from monai_surg.data import Record, check_data, read_catalogue, select_data
@@ -265,3 +267,20 @@ def test_a_row_for_the_datas_own_file_does_not_free_a_held_out_patients_of_that_
     text(root / "patients.csv", "file,patient,split\nrec1.mp4,anna,train\nrec2.mp4,ben,val")
     encode(tmp_path / "raw" / "ben" / "rec1.mp4", [picture(9)])
     assert not select_data(root, unlabelled_dir=tmp_path / "raw").unlabelled
+
+
+def test_dicom_files_with_one_patient_id(tmp_path):
+    def dicom(path, number, patient_id):
+        document = pydicom.dcmread(exports.dicom(path, np.stack([picture(number), picture(number + 1)])))
+        document.PatientID = patient_id
+        document.save_as(path)
+
+    for number, patient_id in enumerate(("H4711", "H4711", "ANONYMOUS", "ANONYMOUS")):
+        dicom(tmp_path / "data" / "images" / f"IM{number}.dcm", 2 * number, patient_id)
+        save(tmp_path / "data" / "masks" / f"IM{number}" / "0.png", truth(KEYS[0]))
+    message = refusal(tmp_path / "data")
+    assert "'IM0', 'IM1' have one Patient ID" in message and "H4711" not in message
+    shutil.copy(*re.search(r"Copy (\S+) to (\S+),", message).groups())
+    assert patients(tmp_path / "data") == "IM0 IM0 IM2 IM3"
+    dicom(tmp_path / "raw" / "IM9.dcm", 20, "H4711")
+    assert not select_data(tmp_path / "data", unlabelled_dir=tmp_path / "raw", val_patients="IM0").unlabelled

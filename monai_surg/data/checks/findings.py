@@ -59,10 +59,20 @@ def examine(
     everything: bool = True,
     excluded: Intervals | None = None,
 ) -> Findings:
-    """Read the masks and frames of a catalogue that has its splits, and search the training frames for leaks."""
+    """Read the masks and frames of a catalogue that has its splits, and search the training frames for leaks.
+
+    Args:
+        catalogue: the annotated data.
+        unlabelled: further frames. Those of held-out patients count as held out.
+        everything: whether to read every frame, or only the labelled ones and a sample.
+        excluded: times in the videos that are not used.
+    """
     held_out = [record for record in catalogue.records if record.split in ("val", "test")]
+    patients = catalogue.held_out_patients()
+    withheld = [record for record in unlabelled if record.patient in patients]
+    unlabelled = [record for record in unlabelled if record.patient not in patients]
     learnt = [*(record for record in catalogue.records if record.split not in ("val", "test")), *unlabelled]
-    index = HeldOutFrames(held_out, everything=everything, excluded=excluded)
+    index = HeldOutFrames([*held_out, *withheld] if everything else held_out, everything=everything, excluded=excluded)
     read = learnt if everything else quick_sample(learnt)
     summaries = survey_frames(read)
 
@@ -86,7 +96,7 @@ def examine(
         if isinstance(summary, FrameSummary) and (leak := index.find(record, summary.signatures))
     ]
     leaks: dict[tuple[str, str], dict[str, Leak]] = defaultdict(dict)
-    for leak in copies or _same_videos(learnt, held_out):
+    for leak in copies or _same_videos(learnt, [*held_out, *withheld]):
         leaks[leak.copy.patient, leak.original.patient][leak.copy.where] = leak
     findings.problems += [next(iter(some.values())).message(len(some) - 1) for some in leaks.values()]
     findings.problems = list(dict.fromkeys(findings.problems))

@@ -54,9 +54,10 @@ def check_data(
     if exclude:
         with collecting(problems):
             intervals = read_exclusions(exclude, (*catalogue.records, *raw))
-    raw, notes = without_patients(intervals.outside(raw), catalogue.held_out_patients())
+    every_raw = intervals.outside(raw)
+    raw, notes = without_patients(every_raw, catalogue.held_out_patients())
     catalogue = replace(catalogue, records=intervals.outside(catalogue.records))
-    findings = examine(catalogue, raw, excluded=intervals)
+    findings = examine(catalogue, every_raw, excluded=intervals)
 
     labelled = [record for record in catalogue.records if record.name in findings.pixels]
     splits = {split: [record for record in catalogue.records if record.split == split] for split in _SPLITS}

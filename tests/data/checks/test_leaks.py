@@ -170,3 +170,9 @@ def test_a_misfiled_still_moves_alone(root):
     text(root / "patients.csv", "file,patient\nstray.jpg,video03")
     data = select_data(root)
     assert (len(data.labelled), len(data.unlabelled), len(data.held_out)) == (4, 0, 3)
+
+
+def test_a_copy_of_a_held_out_patients_raw_video_is_a_leak(root, tmp_path):
+    shutil.copy(encode(tmp_path / "raw" / "video03_part2.mp4", [view(60)]), tmp_path / "raw" / "export.mp4")
+    with pytest.raises(UserError, match=r"export\.mp4.*video03_part2"):
+        select_data(root, unlabelled_dir=tmp_path / "raw")

@@ -27,9 +27,11 @@ def test_a_patient_whose_raw_video_was_learnt_from_under_a_longer_name_has_been_
 @pytest.fixture
 def shared(trained_run, tmp_path, monkeypatch):
     """A run without its private folder, in the hands of another user, and the names of its validation patients."""
-    validation = {item["patient"] for item in read_run_datalist(open_run(trained_run))["validation"]}
+    validation = {item["patient"] for item in read_run_datalist(trained_run)["validation"]}
     monkeypatch.setenv("MONAI_SURG_HOME", str(tmp_path / "colleague"))
-    return shutil.copytree(trained_run, tmp_path / "shared", ignore=shutil.ignore_patterns("private")), validation
+    return shutil.copytree(
+        trained_run.folder, tmp_path / "shared", ignore=shutil.ignore_patterns("private")
+    ), validation
 
 
 def test_a_run_knows_its_frames_renamed_and_re_encoded_without_their_files(dataset, shared, tmp_path):
@@ -57,6 +59,6 @@ def test_a_shared_runs_training_patients_cannot_validate_its_successor(dataset, 
     metadata = json.loads((folder / "configs/metadata.json").read_text())
     del metadata["monai_surg"]["training"]["frame_hashes"]
     (folder / "configs/metadata.json").write_text(json.dumps(metadata))
-    successor = open_run(train(**settings))
+    successor = train(**settings)
     assert "an earlier run may have trained on" in successor.training["summary"]["Dice"]
     assert "cannot be recognised" in choose_cohort(read_catalogue(dataset), successor).caveats[-1]
