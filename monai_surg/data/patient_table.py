@@ -71,6 +71,9 @@ class PatientTable:
             if row["patient"] and row["file"]:
                 self._add(row)
 
+    def has_rows(self) -> bool:
+        return bool(self._rows)
+
     def lists_other_files(self, root: Path, patients: Collection[str]) -> bool:
         """Whether it is empty, or is about files beside the data in `root` or of the patients with these keys."""
         return not self._rows or any(
@@ -136,9 +139,13 @@ def find_tables(
         elif (suffix in (".csv", ".tsv") and (meant or not only_named)) or (suffix == ".txt" and meant):
             try:
                 tables.append(PatientTable(path))
+                if not tables[-1].has_rows():
+                    notes.append(f"{path} gives no file a patient.")
             except NoHeaderError as error:
                 if meant and _mentions(path, files):
-                    problems.append(f"{error}. Head them so, or move the table out of the data.")
+                    problems.append(
+                        f"{error}. Head them so (or patient and split, for a split), or move the table out of the data."
+                    )
                 elif not re.search("class|label", path.stem, re.IGNORECASE):
                     notes.append(f"{error}, so it is not read as a table of patients.")
     return tables

@@ -26,7 +26,9 @@ def test_frames_that_lose_their_masks_join_the_pool(dataset):
 
 def test_held_out_patients_and_listed_intervals_stay_out_of_the_pool(dataset, tmp_path):
     for name in ("Patient01_part2", "patient02", "patient011"):
-        write_video(tmp_path / "raw" / f"{name}.mp4", (draw_scene(50, n, (48, 80))[0] for n in range(5)), rate=1)
+        write_video(
+            tmp_path / "raw" / f"{name}.mp4", (draw_scene(50 + len(name), n, (48, 80))[0] for n in range(5)), rate=1
+        )
     (tmp_path / "outside.csv").write_text("video,start,end\npatient011,1,3\n")
     data = select_data(
         dataset,
@@ -58,7 +60,9 @@ def test_one_patient_or_a_class_without_pixels_is_refused(tmp_path):
 
 def test_a_table_of_times_may_list_a_held_out_video_that_lies_in_a_wards_folder(dataset, tmp_path):
     for name in ("patient 1", "stranger"):
-        write_video(tmp_path / "raw" / "ward" / f"{name}.mp4", (draw_scene(50, n, (48, 80))[0] for n in range(3)), 1)
+        write_video(
+            tmp_path / "raw" / "ward" / f"{name}.mp4", (draw_scene(50 + len(name), n, (48, 80))[0] for n in range(3)), 1
+        )
     (tmp_path / "outside.csv").write_text("video,start,end\npatient 1,0,1\nstranger,0,1\n")
     options = {"val_patients": ["patient01"], "test_patients": ["Patient02"], "exclude": tmp_path / "outside.csv"}
     data = select_data(dataset, unlabelled_dir=tmp_path / "raw", classes="liver,", **options)
