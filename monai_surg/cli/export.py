@@ -3,12 +3,14 @@
 import json
 import logging
 
-from monai_surg.cli.options import Json, Out, RunFolder, Trust
+from monai_surg.cli.options import Json, Out, RunFolder, TrackingUri, Trust
 
 logger = logging.getLogger(__name__)
 
 
-def export(run: RunFolder, out: Out, trust: Trust = False, as_json: Json = False) -> None:
+def export(
+    run: RunFolder, out: Out, tracking_uri: TrackingUri = None, trust: Trust = False, as_json: Json = False
+) -> None:
     """Write a bundle to share, with ONNX and TorchScript models that are checked against the original."""
     from monai_surg.inference import export_run
 

@@ -1,4 +1,4 @@
-"""`monai-surg bundles`, `settings`, `cache` and `sync`."""
+"""`monai-surg bundles`, `settings` and `cache`."""
 
 import logging
 import shutil
@@ -7,8 +7,6 @@ from typing import Annotated
 
 import typer
 
-from monai_surg.cli.options import RunFolder
-from monai_surg.errors import UserError
 from monai_surg.files import cache_entries, cache_root, require_vacant
 
 logger = logging.getLogger(__name__)
@@ -38,16 +36,3 @@ def cache(clear: Annotated[bool, typer.Option("--clear", help="Delete what monai
         for path in cache_entries(root):
             path.unlink(missing_ok=True)
     print(f"{root}: {sum(path.stat().st_size for path in cache_entries(root)) / 1e6:.0f} MB")
-
-
-def sync(run: RunFolder) -> None:
-    """Send a run's logs to MLflow, if it was not answering during training."""
-    from monai_surg.handlers.delivery import JOURNAL, Delivery
-
-    if not (run / "private" / JOURNAL).exists():
-        raise UserError(f"{run} holds no logs. Give the output folder of a training, with its private folder.")
-    try:
-        Delivery(run / "private").send()
-    except Exception as error:
-        raise UserError(f"MLflow did not take the logs of {run} ({error}). They are kept: try again later.") from error
-    logger.info(f"MLflow has all the logs of {run}.")

@@ -8,11 +8,12 @@ import typer
 from monai_surg.cli import study
 from monai_surg.cli.check import check
 from monai_surg.cli.demo import demo
-from monai_surg.cli.evaluate import compare, evaluate
+from monai_surg.cli.evaluate import agreement, compare, evaluate
 from monai_surg.cli.export import export
-from monai_surg.cli.housekeeping import bundles, cache, settings, sync
+from monai_surg.cli.housekeeping import bundles, cache, settings
 from monai_surg.cli.label import label, label_import, label_install, label_next
 from monai_surg.cli.predict import predict
+from monai_surg.cli.tracking import mlflow, sync
 from monai_surg.cli.train import distil, train
 from monai_surg.errors import explain
 from monai_surg.process import start_command
@@ -31,7 +32,9 @@ app.command()(train)
 app.command()(distil)
 app.command()(predict)
 app.command()(evaluate)
+app.command()(agreement)
 app.command()(compare)
+app.command()(mlflow)
 app.add_typer(study.app, name="study")
 app.command()(export)
 app.command()(label)

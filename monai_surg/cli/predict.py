@@ -8,7 +8,7 @@ from typing import Annotated
 
 import typer
 
-from monai_surg.cli.options import Device, Json, Out, RunFolder, Trust
+from monai_surg.cli.options import Device, Json, Out, RunFolder, TrackingUri, Trust
 from monai_surg.files import require_vacant
 from monai_surg.inference.settings import PredictSettings, Style
 
@@ -31,6 +31,7 @@ def predict(
     intervals: Annotated[Path | None, typer.Option(metavar="CSV", help="Draw only during these times.")] = None,
     exclude: Annotated[Path | None, typer.Option(metavar="CSV", help="Do not draw during these times.")] = None,
     runtime: Annotated[str, typer.Option(help="auto, openvino, onnxruntime or torch.")] = "auto",
+    tracking_uri: TrackingUri = None,
     device: Device = "auto",
     trust: Trust = False,
     as_json: Json = False,

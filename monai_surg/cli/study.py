@@ -19,8 +19,8 @@ from monai_surg.data.catalogue import split_names
 from monai_surg.errors import UserError, suggest
 
 if TYPE_CHECKING:
+    from monai_surg.reports.report import Report
     from monai_surg.studies import Results, Study
-    from monai_surg.studies.report import Report
 
 logger = logging.getLogger(__name__)
 
@@ -65,9 +65,9 @@ class Shared:
         )
 
     def finish(self, results: "Results", report: "Report", **figures: Any) -> None:
-        from monai_surg.studies.report import to_json
+        from monai_surg.reports.report import to_json
 
-        report.write(self.out / "report.html")
+        report.save(self.out)
         figures = {"arms": results.summary.to_dict("index"), "failed": results.failed, **figures}
         print(to_json(figures) if self.as_json else report.markdown())
         logger.info(f"results.csv and report.html are in {self.out}")

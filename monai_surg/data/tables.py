@@ -146,10 +146,15 @@ def _row(
 
 
 def write_csv(path: Path, table: "pd.DataFrame") -> None:
-    """Write a table atomically. Text that a spreadsheet would run as a formula gets a leading apostrophe."""
+    """Write `csv_bytes` of a table atomically."""
     with atomic(path) as scratch:
-        safe = table.round(6).map(as_text).rename(columns=as_text)
-        safe.to_csv(scratch, index=False, quoting=csv.QUOTE_NONNUMERIC, encoding="utf-8")
+        scratch.write_bytes(csv_bytes(table))
+
+
+def csv_bytes(table: "pd.DataFrame") -> bytes:
+    """A table as CSV. Text that a spreadsheet would run as a formula gets a leading apostrophe."""
+    safe = table.round(6).map(as_text).rename(columns=as_text)
+    return safe.to_csv(index=False, quoting=csv.QUOTE_NONNUMERIC).encode()
 
 
 def from_text(cell: str) -> str:

@@ -6,6 +6,7 @@ from typing import Any
 from monai_surg.data.checks.frame_hashes import FrameHashes
 from monai_surg.data.patients import pseudonyms
 from monai_surg.data.selection import Selection
+from monai_surg.engines.final_model import NO_SCORE
 from monai_surg.engines.start import Inherited
 from monai_surg.inference.evaluation.scores import Scores
 
@@ -23,7 +24,7 @@ def data_parameters(data: Selection) -> dict[str, Any]:
 
 def training_record(
     data: Selection,
-    scores: Scores,
+    scores: Scores | None,
     *,
     inherited: Inherited,
     steps: int,
@@ -33,13 +34,15 @@ def training_record(
     """The patients, the scores and the model card's summary of them.
 
     Args:
+        data: the run's frames.
+        scores: those of the validation patients, if it has any.
         inherited: what the model knows through earlier runs.
         unlabelled_used: how many of the unlabelled frames were in a batch.
     """
     roles = {"train": (*data.labelled, *data.unlabelled), "val": data.validation, "test": data.test}
     patients = {role: sorted(pseudonyms(r.patient for r in records).values()) for role, records in roles.items()}
     patients["train"] = sorted({*patients["train"], *inherited.patients})
-    dice = ", ".join(f"{name} {value:.3f}" for name, value in mean_dice(scores).items())
+    dice = ", ".join(f"{name} {value:.3f}" for name, value in mean_dice(scores).items()) if scores else ""
     count = len(patients["val"])
     cohort = f"as the mean over {count} validation patients" if count > 1 else "on one validation patient"
     caveat = ", who also chose the checkpoint, which flatters it" if selected_on_validation else ""
@@ -54,10 +57,10 @@ def training_record(
         "selected_on_validation": selected_on_validation,
         "summary": {
             "trained": f"{steps} steps on {len(data.labelled)} labelled frames{pool}",
-            "Dice": f"{dice}, {cohort}{caveat}",
+            "Dice": f"{dice}, {cohort}{caveat}" if scores else NO_SCORE,
         },
-        "scores": scores.flat(),
-        "patient_scores": scores.shareable(),
+        "scores": scores.flat() if scores else {},
+        "patient_scores": scores.shareable() if scores else None,
     }
 
 

@@ -17,14 +17,17 @@ from monai_surg.data.patients import pseudonyms
 from monai_surg.data.selection import Selection
 from monai_surg.engines.budget import Budget, StageClock
 from monai_surg.engines.checkpoints import Checkpoints
+from monai_surg.engines.final_model import quote_cross_validation
 from monai_surg.engines.machine import faster_precision, tuned_for_training
 from monai_surg.engines.output import OutputFolder
 from monai_surg.engines.record import data_parameters, mean_dice, training_record
+from monai_surg.engines.run_log import compared_parameters, log_result, log_scores, run_name
 from monai_surg.engines.screening import screen_pools, seconds_to_learn
 from monai_surg.engines.start import inherited_patients
 from monai_surg.engines.trainer import StepTrainer
 from monai_surg.engines.validator import Validator
 from monai_surg.engines.workflow.config import RunningConfig
+from monai_surg.errors import UserError
 from monai_surg.handlers.tracking import Tracker
 from monai_surg.inference.evaluation.scores import Scores
 from monai_surg.inference.runs.unfinished import open_for_init
@@ -78,6 +81,7 @@ def run_training(
     inherited = inherited_patients(learns_from, data)
     settings = config.settings() | data_parameters(data) | {"size": list(dataset.size)}
     settings["earlier_weights"] = [sampled_digest(open_for_init(folder).weights) for folder in learns_from if folder]
+    quoted = _quoted(config, data, settings)
     checkpoints = Checkpoints(output.private / "state.pt", stages, budget)
 
     with ExitStack() as stack:
@@ -99,32 +103,50 @@ def run_training(
         settings |= {"precision_used": precision, "device_used": device.type}
         logger.info(f"Training on {describe_device(device)}, in {precision}.")
         if distributed.is_rank_zero():
-            stack.enter_context(tracker.open(output.private, f"{config.bundle} {settings['method']}", settings, budget))
+            name = run_name(output.path, data, otherwise=f"{config.bundle} {settings['method']}")
+            parameters = compared_parameters(settings) | {"bundle": config.bundle} | config.nested_overrides()
+            stack.enter_context(tracker.open(output.private, name, parameters, budget))
             save_datalist(data.catalogue(), output.private / "datalist.json")
             dataset.cache.trim()
         _train(stages, budget, getattr(torch, precision), tracker, checkpoints)
         validator.learn(scored[ship], dataset)
         scores = validator.score(scored, validator.records)
+        result = scores.get(ship)
         steps = sum(stage.state.iteration for stage in stages)
         used = set().union(*distributed.all_gather(set().union(*(s.batches.unlabelled_used for s in stages))))
         if distributed.is_rank_zero():
             dataset.cache.trim()
-            _log(tracker, scores, ship, steps, budget)
+            tracker.log({"steps": steps, "minutes": budget.spent / 60}, steps)
             record = training_record(
                 data,
-                scores[ship],
+                result,
                 inherited=inherited,
                 steps=steps,
                 unlabelled_used=len(used),
                 selected_on_validation=selected_on_validation,
             )
             record |= {"bundle": config.bundle, "settings": settings, "mlflow_run_id": tracker.run_id(budget)}
-            scores[ship].save(output.private / "scores")
+            record["summary"] |= quoted
+            if result:
+                log_scores(tracker, scores, ship, steps)
+                result.save(output.private / "scores")
             save_run(output.path, scored[ship], config.component("network_def"), validator.spec, record)
-            _report(output.path, record, scores[ship])
+            log_result(tracker, output.path, record, result)
+            _report(output.path, record, result)
             if data.unlabelled and not used and len(last.batches.sources) > 1:
                 logger.info("The budget ended before unlabelled frames were due. Raise it, or lower passes.")
             checkpoints.path.unlink()
+
+
+def _quoted(config: RunningConfig, data: Selection, settings: Mapping[str, Any]) -> dict[str, str]:
+    """The card's line on the cross-validation that a final model came from, if one was given."""
+    if settings["all_patients"] and data.validation:
+        raise UserError("This bundle's own `data` ignores all_patients. Add `all_patients: '@all_patients'` to it.")
+    if not (study := config.value("cross_validation")):
+        return {}
+    if data.validation:
+        raise UserError("A run with validation patients has its own score. Add --all-patients to quote another.")
+    return {"cross-validation": quote_cross_validation(study, data, settings)}
 
 
 def _prepare(
@@ -160,16 +182,11 @@ def _train(
                 checkpoints.stage_ended()
 
 
-def _log(tracker: Tracker, scores: Mapping[str, Scores], ship: str, steps: int, budget: Budget) -> None:
-    named = {"val": scores[ship], **scores}
-    metrics = {f"{name}/{key}": value for name, each in named.items() for key, value in each.flat().items()}
-    tracker.log(metrics | {"steps": steps, "minutes": budget.spent / 60}, steps)
-    tracker.tag(scores[ship].tags())
-
-
-def _report(folder: Path, record: Mapping[str, Any], scores: Scores) -> None:
+def _report(folder: Path, record: Mapping[str, Any], scores: Scores | None) -> None:
     logger.info(f"Wrote {folder} after {record['summary']['trained']}. Dice: {record['summary']['Dice']}.")
-    if collapsed := [name for name, dice in mean_dice(scores).items() if dice < _COLLAPSED]:
+    if quote := record["summary"].get("cross-validation"):
+        logger.info(f"Its card quotes the cross-validation: {quote}.")
+    if scores and (collapsed := [name for name, dice in mean_dice(scores).items() if dice < _COLLAPSED]):
         logger.warning(
             f"The model all but never finds {', '.join(collapsed)}. Train for longer, or outline more frames of it."
         )

@@ -78,7 +78,7 @@ def inherited_patients(folders: Sequence[Path | None], data: Selection) -> Inher
             logger.warning(f"{run.folder}: {reason} Make sure that it never saw {some_of(sorted(scored), 8)}.")
             doubtful = True
         patients += run.training.get("patients", {}).get("train", [])
-        hashes.append(frame_hashes_of(run))
+        hashes += map(frame_hashes_of, run.members or (run,))
     return Inherited(patients, hashes, doubtful)
 
 

@@ -60,10 +60,14 @@ class Validator(Evaluator):
         self.spec, self._learnt = replace(self.spec, familiarity=learn_familiarity(network, labelled)), network
 
     def score(self, networks: Mapping[str, nn.Module], records: Sequence[Record]) -> dict[str, Scores]:
-        """Return each network's scores. They are also published in `state.metrics`, under the network's name."""
+        """Return each network's scores. They are also published in `state.metrics`, under the network's name.
+
+        With no records, as under `all_patients`, there are none.
+        """
         self.state.scores, self.state.metrics, self.state.epoch_length = {}, {}, len(networks)
         self.data_loader = [(name, network, records) for name, network in networks.items()]
-        self.run()
+        if records:
+            self.run()
         return self.state.scores
 
     def _iteration(self, engine: Any, batchdata: Any) -> dict[str, Scores]:
@@ -79,6 +83,9 @@ class Validator(Evaluator):
 
     def reserve(self, budget: Budget, networks: Mapping[str, nn.Module]) -> None:
         """Keep enough of a budget in minutes to score `networks` at the end, on fewer frames if it has to be."""
+        budget.reserve = _SAVING_SECONDS
+        if not self.records:
+            return
         probe, first = (
             spread(self.records, _PROBE_FRAMES * distributed.world_size()),
             dict([next(iter(networks.items()))]),
@@ -94,7 +101,7 @@ class Validator(Evaluator):
                 "evenly from each patient. `monai-surg evaluate` scores them all."
             )
         self.records = affordable
-        budget.reserve = a_frame * len(affordable) + _SAVING_SECONDS
+        budget.reserve += a_frame * len(affordable)
 
     def preview(self, networks: Mapping[str, nn.Module], frames: int) -> dict[str, float]:
         """Return the Dice and IoU of each network on about `frames` frames."""

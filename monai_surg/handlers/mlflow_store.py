@@ -10,18 +10,30 @@ from contextlib import nullcontext
 from itertools import count
 from pathlib import Path
 from typing import TYPE_CHECKING
-from urllib.parse import unquote
+from urllib.parse import quote, unquote
 
 from filelock import FileLock
 
-from monai_surg.errors import UserError
+from monai_surg.errors import UserError, suggest
 from monai_surg.files import state_folder
 
 if TYPE_CHECKING:
+    from mlflow.entities import Run
+    from mlflow.store.artifact.artifact_repo import ArtifactRepository
     from mlflow.store.tracking.abstract_store import AbstractStore
 
 _SQLITE = "sqlite:///"
 _ARTIFACTS = "mlflow-artifacts:/"  # MLflow's default would write the current folder's path into the store
+_COLUMNS = (
+    "metrics.`dice`",
+    "metrics.`dice_low`",
+    "metrics.`dice_high`",
+    "metrics.`steps`",
+    "params.`classes`",
+    "params.`method`",
+    "params.`encoder`",
+    "params.`data.labelled_frames`",
+)
 
 
 def tracking_store(uri: str | None = None) -> str:
@@ -56,16 +68,60 @@ def open_store(uri: str) -> "AbstractStore":
 
 def experiment_id(store: "AbstractStore", name: str) -> str:
     """Find or create an experiment. A deleted one keeps its name, so "NAME (2)" and so on take its place."""
+    from mlflow.entities import ExperimentTag
     from mlflow.exceptions import MlflowException
 
+    kind = ExperimentTag("mlflow.experimentKind", "custom_model_development")  # or its page opens on traces
     for number in count(1):
         numbered = f"{name} ({number})" if number > 1 else name
         if (found := store.get_experiment_by_name(numbered)) is None:
             try:
-                return store.create_experiment(numbered, None, [])
+                return store.create_experiment(numbered, None, [kind])
             except MlflowException:
                 if (found := store.get_experiment_by_name(numbered)) is None:  # unless another run was quicker
                     raise
         if found.lifecycle_stage == "active":
             break
     return found.experiment_id
+
+
+def keep_artifacts_locally(store: "AbstractStore", run: "Run") -> None:
+    """Give a run in a database a folder for its artifacts, where only a server could have taken them.
+
+    That folder's path goes into the database. So it is in the state folder, and not beside the database in a folder
+    that may be named after a patient. It is set for each run, which leaves the experiment as it is for other users.
+    """
+    if hasattr(store, "engine") and run.info.artifact_uri.startswith(_ARTIFACTS):
+        from sqlalchemy import text
+
+        folder = state_folder().absolute() / "artifacts" / run.info.run_id
+        with store.engine.begin() as connection:
+            update = text("UPDATE runs SET artifact_uri = :uri WHERE run_uuid = :id")
+            connection.execute(update, {"uri": folder.as_uri(), "id": run.info.run_id})
+
+
+def artifacts_of(run: "Run", uri: str) -> "ArtifactRepository":
+    """Where the artifacts of a run in the store `uri` are."""
+    from mlflow.store.artifact.artifact_repository_registry import get_artifact_repository
+
+    return get_artifact_repository(run.info.artifact_uri, tracking_uri=uri)
+
+
+def runs_page(uri: str, experiment: str | None = None) -> str:
+    """The path of the page that lists an experiment's runs. By default that is the one with the latest run."""
+    from mlflow.entities import ViewType
+    from mlflow.exceptions import MlflowException
+
+    try:
+        store = open_store(uri)
+        ids = {each.name: each.experiment_id for each in store.search_experiments()}
+        if experiment is not None and experiment not in ids:
+            raise UserError(f"MLflow has no experiment '{experiment}'.{suggest(experiment, ids)} Leave it out.")
+        among = [ids[experiment]] if experiment else list(ids.values())
+        latest = store.search_runs(among, "", ViewType.ACTIVE_ONLY, max_results=1)
+    except MlflowException as error:
+        raise UserError(f"MLflow did not answer ({error.message}). Check the store's address.") from error
+    if not latest:
+        raise UserError("MLflow has no runs there yet. Train first, or name another store with --tracking-uri.")
+    columns = quote(",".join(_COLUMNS), safe="")
+    return f"/#/experiments/{latest[0].info.experiment_id}/runs?workflowType=machine_learning&selectedColumns={columns}"

@@ -6,6 +6,7 @@ deliver stays in the journal for a resumed run or `monai-surg sync`.
 
 import json
 import logging
+import re
 import textwrap
 import threading
 import time
@@ -14,10 +15,13 @@ from contextlib import contextmanager
 from pathlib import Path
 from typing import Any, Protocol
 
+from monai_surg.files import atomic
 from monai_surg.handlers.delivery import JOURNAL, ROOT, Delivery
 from monai_surg.handlers.mlflow_store import tracking_store
 
 logger = logging.getLogger(__name__)
+
+_LONGEST_TAG = 5000
 
 
 class Timed(Protocol):
@@ -100,6 +104,19 @@ class Tracker:
     def tag(self, tags: Mapping[str, str]) -> None:
         """Set tags of the run, or of the current stage."""
         self._write("tags", values=dict(tags))
+
+    def describe(self, *paragraphs: str) -> None:
+        """Set the description that MLflow shows at the top of the run. It is plain text."""
+        escaped = (re.sub(r"([\\`*_\[\]<>&#|!~])", r"\\\1", " ".join(text.split())) for text in paragraphs)
+        self.tag({"mlflow.note.content": "\n\n".join(escaped)[:_LONGEST_TAG]})
+
+    def log_files(self, files: Mapping[str, bytes]) -> None:
+        """Log artifacts, by their paths in MLflow. A copy waits beside the journal."""
+        if self._delivery:
+            for name, content in files.items():
+                with atomic(self._delivery.folder / "artifacts" / name) as scratch:
+                    scratch.write_bytes(content)
+            self._write("files", values={name: f"artifacts/{name}" for name in files})
 
     @contextmanager
     def _running(self, run: str, **fields: Any) -> Iterator[None]:

@@ -11,6 +11,7 @@ from monai_surg import __version__
 from monai_surg.data.hashing import digest, file_digest
 from monai_surg.errors import UserError
 from monai_surg.files import atomic, cache_folder
+from monai_surg.inference.averaging import Averaged
 from monai_surg.inference.onnx_model import agrees, inner_graph, read_onnx, to_onnx
 from monai_surg.inference.predictor import Predictor
 from monai_surg.inference.runs.network_config import is_safe
@@ -38,9 +39,11 @@ def load_predictor(
     """
     run, target, cores = open_run(folder), choose_device(device), torch.get_num_threads()
     workers = min(cores, _MOST_WORKERS) if throughput else 1
-    chosen = _choose_runtime(run, runtime, target, trust, cores // workers)
+    members = run.members or (run,)
+    loaded = [_choose_runtime(member, runtime, target, trust, cores // workers) for member in members]
+    chosen, network = loaded[0], Averaged(loaded, [m.spec.size for m in members]) if run.members else loaded[0]
     logger.info(f"Running {run.folder.resolve().name} on {describe_device(target)}, with {chosen.name}.")
-    return Predictor(chosen, run.spec, workers=1 if chosen.name == "torch" else workers)
+    return Predictor(network, run.spec, workers=1 if chosen.name == "torch" else workers)
 
 
 def _choose_runtime(run: Run, name: str, target: torch.device, trust: bool, threads: int) -> OneByOne:

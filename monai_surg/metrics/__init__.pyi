@@ -1,11 +1,13 @@
+from .boundary import hd95 as hd95
+from .boundary import nsd as nsd
 from .cumulative import FrameDiceMetric as FrameDiceMetric
 from .cumulative import HD95Metric as HD95Metric
+from .cumulative import NSDMetric as NSDMetric
 from .cumulative import PixelMetric as PixelMetric
 from .cumulative import PresenceMetric as PresenceMetric
 from .frame import FrameScore as FrameScore
 from .frame import presence as presence
 from .frame import score_frame as score_frame
-from .hausdorff import hd95 as hd95
 from .overlap import Counts as Counts
 from .overlap import dice as dice
 from .overlap import pixel_counts as pixel_counts

@@ -13,8 +13,8 @@ import numpy as np
 import torch
 from monai.metrics import CumulativeIterationMetric
 
+from monai_surg.metrics.boundary import TOLERANCE, hd95, nsd
 from monai_surg.metrics.frame import REACH, presence
-from monai_surg.metrics.hausdorff import hd95
 from monai_surg.metrics.overlap import MARGIN, Counts, at_height, dice, pixel_counts
 
 _IGNORE = 255
@@ -100,6 +100,33 @@ class HD95Metric(_ClassMetric):
 
     def _measure(self, prediction: np.ndarray, structures: np.ndarray) -> float:
         return hd95(prediction, np.logical_or.reduce(structures))
+
+
+class NSDMetric(_ClassMetric):
+    """Mean normalised surface Dice over frames. A miss or a false alarm counts as 0.
+
+    Args:
+        classes: the number of classes after the background, or for each predicted class its values in `y`.
+        tolerance: how far apart two boundaries may lie and still agree, in pixels at a frame height of 480.
+        per_class: whether `aggregate` returns a value for each class, in place of their mean.
+
+    Example:
+        >>> truth = torch.zeros(1, 1, 480, 640)
+        >>> truth[..., 100:200, 100:200] = 1
+        >>> metric = NSDMetric(tolerance=5)
+        >>> _ = metric(truth.roll(4, -1), truth)  # four pixels off
+        >>> metric.aggregate().item()
+        1.0
+    """
+
+    def __init__(
+        self, classes: int | Sequence[Sequence[int]] = 1, *, tolerance: float = TOLERANCE, per_class: bool = False
+    ) -> None:
+        super().__init__(classes, per_class=per_class)
+        self.tolerance = tolerance
+
+    def _measure(self, prediction: np.ndarray, structures: np.ndarray) -> float:
+        return nsd(prediction, np.logical_or.reduce(structures), at_height(self.tolerance, len(prediction)))
 
 
 class _CountMetric(_ClassMetric):

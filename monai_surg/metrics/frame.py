@@ -7,8 +7,8 @@ from typing import NamedTuple
 import cv2
 import numpy as np
 
+from monai_surg.metrics.boundary import TOLERANCE, hd95, nsd
 from monai_surg.metrics.geometry import window_around, within
-from monai_surg.metrics.hausdorff import hd95
 from monai_surg.metrics.overlap import MARGIN, Counts, at_height, pixel_counts
 
 REACH = 30.0
@@ -17,7 +17,7 @@ _FOUND_AT_IOU = 0.5
 
 
 class FrameScore(NamedTuple):
-    """Dice and HD95, and the counts that are pooled over frames. `_band` means with the band ignored."""
+    """Dice, HD95 and NSD, and the counts that are pooled over frames. `_band` means with the band ignored."""
 
     dice: float
     hd95: float
@@ -25,6 +25,7 @@ class FrameScore(NamedTuple):
     pixels_band: Counts
     presence: Counts
     presence_band: Counts
+    nsd: float
 
 
 def presence(prediction: np.ndarray, structures: Sequence[np.ndarray], reach: float, margin: float = 0) -> Counts:
@@ -89,7 +90,11 @@ def _regions_touching(mask: np.ndarray, pixels: np.ndarray) -> int:
 
 
 def score_frame(
-    prediction: np.ndarray, structures: Sequence[np.ndarray], annotated: np.ndarray | None = None
+    prediction: np.ndarray,
+    structures: Sequence[np.ndarray],
+    annotated: np.ndarray | None = None,
+    *,
+    tolerance: float = TOLERANCE,
 ) -> FrameScore:
     """Score one predicted class against the union of the true `structures` that it stands for.
 
@@ -97,6 +102,7 @@ def score_frame(
         prediction: an (H, W) boolean mask, as are the others.
         structures: the truth, one mask for each structure that `presence` should count.
         annotated: the pixels that count. By default, all.
+        tolerance: that of NSD, in pixels at a frame height of 480.
     """
     if annotated is not None:
         prediction = prediction & annotated
@@ -104,5 +110,6 @@ def score_frame(
     margin, reach = at_height(MARGIN, len(truth)), at_height(REACH, len(truth))
     plain = pixel_counts(prediction, truth)
     banded = pixel_counts(prediction, truth, margin) if plain.fp else plain
-    found = _presence_at_margins(prediction, structures, reach, [0, margin])
-    return FrameScore(plain.f1, hd95(prediction, truth), plain, banded, *found)
+    found, found_banded = _presence_at_margins(prediction, structures, reach, [0, margin])
+    surface = nsd(prediction, truth, at_height(tolerance, len(truth)))
+    return FrameScore(plain.f1, hd95(prediction, truth), plain, banded, found, found_banded, surface)

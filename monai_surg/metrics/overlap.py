@@ -1,7 +1,7 @@
 """Scores made of pixel counts. Masks are (H, W) boolean arrays, and a score with nothing to measure is NaN."""
 
 import math
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 
@@ -20,20 +20,25 @@ class Counts(NamedTuple):
 
     @property
     def iou(self) -> float:
-        return _ratio(self.tp, self.tp + self.fp + self.fn)
+        return _ratio(*self.fraction("iou"))
 
     @property
     def precision(self) -> float:
-        return _ratio(self.tp, self.tp + self.fp)
+        return _ratio(*self.fraction("precision"))
 
     @property
     def recall(self) -> float:
-        return _ratio(self.tp, self.tp + self.fn)
+        return _ratio(*self.fraction("recall"))
 
     @property
     def f1(self) -> float:
         """For pixels, this is Dice."""
-        return _ratio(2 * self.tp, 2 * self.tp + self.fp + self.fn)
+        return _ratio(*self.fraction("f1"))
+
+    def fraction(self, score: str) -> tuple[Any, Any]:
+        """The numerator and the denominator of one of those four. The counts may be arrays."""
+        tp, fp, fn = self
+        return tp, tp + {"iou": fp + fn, "precision": fp, "recall": fn, "f1": (fp + fn) / 2}[score]
 
 
 def at_height(pixels: float, height: int) -> float:

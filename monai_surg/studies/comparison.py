@@ -1,6 +1,5 @@
 """Comparing finished runs by the scores that they recorded."""
 
-import re
 from collections.abc import Sequence
 from dataclasses import dataclass
 from itertools import combinations
@@ -11,15 +10,17 @@ import pandas as pd
 
 from monai_surg.data.tables import write_csv
 from monai_surg.errors import UserError
-from monai_surg.handlers.mlflow_store import is_missing, open_store, tracking_store
+from monai_surg.handlers.run_ids import fetch_run, is_run_id
 from monai_surg.inference.evaluation.scorer import in_common
-from monai_surg.inference.evaluation.scores import FORMAT_VERSION, Scores, from_tags, require_metric
+from monai_surg.inference.evaluation.scores import FORMAT_VERSION, Scores, from_tags, over_patients, require_metric
 from monai_surg.inference.runs.run import open_run
-from monai_surg.studies.plots import patients_plot
-from monai_surg.studies.report import Report, distinct_names, label
+from monai_surg.reports.glossary import COLUMNS, counted, label, with_unit
+from monai_surg.reports.methods import Methods
+from monai_surg.reports.names import distinct_names
+from monai_surg.reports.plots import patients_plot
+from monai_surg.reports.report import Report, spread_columns
+from monai_surg.studies.differences import finding, report_differences, verb_for
 from monai_surg.studies.statistics import Difference, paired_differences
-
-_MLFLOW_ID = re.compile(r"[0-9a-f]{32}")
 
 
 @dataclass(frozen=True)
@@ -37,29 +38,43 @@ class Comparison:
     differences: list[Difference]
     caveats: dict[str, list[str]]
 
+    @property
+    def summary(self) -> dict[str, dict[str, float | None]]:
+        """For each run, the mean over patients with its SD, 95% interval, median and worst patient."""
+        return {str(name): over_patients(values, self.metric) for name, values in self.scores.items()}
+
+    @property
+    def finding(self) -> str:
+        """One plain sentence on the two runs with the best means."""
+        best = self.scores.mean().sort_values(ascending=self.metric == "hd95", kind="stable").index[:2]
+        closest = next(d for d in self.differences if {d.first, d.second} == set(best))
+        return f"Of the two best of {self.scores.shape[1]} runs, " * (self.scores.shape[1] > 2) + finding(
+            closest, verb=verb_for(self.metric)
+        )
+
     def report(self) -> Report:
         report, score = Report("Comparison"), label(self.metric)
-        report.text(f"{score} of {', '.join(self.classes)}, paired over {len(self.scores)} patients.")
+        scope = f"{score} of {', '.join(self.classes)}, paired over {counted(len(self.scores), 'patient')}"
+        report.text(self.finding, tone="finding")
         for name, caveats in self.caveats.items():
-            report.text(f"{name}:", *caveats)
-        worst = "max" if self.metric == "hd95" else "min"
-        report.table(
-            [
-                {"run": name, f"mean {score}": values.mean(), "median": values.median(), "worst": values.agg(worst)}
-                for name, values in self.scores.items()
-            ]
-        )
-        report.differences(self.differences, score)
+            report.text(f"{name}:", *caveats, tone="warning")
+        report.text(f"{scope}.", COLUMNS[score])
+        rows = [{"run": name, **spread_columns(figures)} for name, figures in self.summary.items()]
+        report.table(score, rows, {"run": "Its folder's name, or its MLflow id."})
+        report_differences(report, self.differences, score)
         report.text("This compares these models, not their methods: another seed would give other models.")
+        plot = patients_plot(self.scores, with_unit(self.metric))
+        report.plot(score, plot, "Each line is a patient, and each bar their mean.")
+        methods = Methods()
+        methods.say(f"{self.scores.shape[1]} models were scored against the same outlines, by {scope}.")
+        methods.tests()
+        methods.add_to(report)
         return report
 
     def save(self, folder: Path) -> None:
-        """Write `results.csv` and `report.html`."""
+        """Write `results.csv`, with a row for each run and patient."""
         rows = self.scores.rename_axis(columns="arm").unstack().reset_index(name=self.metric)
         write_csv(folder / "results.csv", rows)
-        report = self.report()
-        report.plot(patients_plot(self.scores, label(self.metric)), "Each line is a patient, and each bar their mean.")
-        report.write(folder / "report.html")
 
 
 def compare(
@@ -78,6 +93,11 @@ def compare(
         raise UserError("A comparison needs at least two runs. Give another.")
     names = distinct_names([Path(source) for source in sources])
     recorded = [_load(str(source), tracking_uri) for source in sources]
+    if metric == "nsd" and (len(tolerances := {each.get("tolerance") for each in recorded}) > 1 or None in tolerances):
+        raise UserError(
+            "These runs have no NSD at one tolerance. Score each with `monai-surg evaluate RUN DATA --out DIR`, "
+            "and compare those folders."
+        )
     shared = in_common((each["classes"] for each in recorded), only)
     tables = []
     for index, each in enumerate(recorded):
@@ -110,25 +130,15 @@ def _load(source: str, tracking_uri: str | None) -> dict[str, Any]:
     """Return `Scores.shareable()` of a source."""
     if (Path(source) / "scores.json").is_file():
         return Scores.load(Path(source)).shareable()
-    if _MLFLOW_ID.fullmatch(source) and not Path(source).exists():
-        recorded, selected = _from_mlflow(source, tracking_uri)
+    if is_run_id(source):
+        data = fetch_run(source, tracking_uri).data
+        recorded, selected = from_tags(data.tags), data.params.get("select_checkpoint") == "True"
     else:
         training = open_run(source).training
         recorded, selected = training.get("patient_scores"), bool(training.get("selected_on_validation"))
     if not recorded or recorded["format_version"] != FORMAT_VERSION:
-        raise UserError(f"{source} holds no scores by patient. Give a finished run, or the output of evaluate.")
+        raise UserError(
+            f"{source} holds no scores by patient. Score it with `monai-surg evaluate RUN DATA --out DIR` on patients "
+            "that it has not seen, and compare that folder."
+        )
     return recorded | {"caveats": ["These patients chose its checkpoint, which flatters it."] if selected else []}
-
-
-def _from_mlflow(run_id: str, tracking_uri: str | None) -> tuple[Any, bool]:
-    from mlflow.exceptions import MlflowException
-
-    uri = tracking_store(tracking_uri)
-    missing = UserError(f"MLflow did not give the run {run_id}. Check the id, and name its store with --tracking-uri.")
-    if is_missing(uri):
-        raise missing
-    try:
-        data = open_store(uri).get_run(run_id).data
-    except MlflowException as error:
-        raise missing from error
-    return from_tags(data.tags), data.params.get("select_checkpoint") == "True"

@@ -12,6 +12,7 @@ from monai_surg import __version__, engines, inference
 from monai_surg.data.catalogue import Catalogue
 from monai_surg.data.hashing import digest, file_digest
 from monai_surg.data.masks import mask_digest
+from monai_surg.engines.run_log import compared_parameters
 from monai_surg.engines.workflow.bundles import bundle_configs
 from monai_surg.engines.workflow.settings import PATHS
 from monai_surg.errors import explain
@@ -97,8 +98,12 @@ class Job:
             tuned = {"threshold": thresholds[tune]} if tune else {}
             if self.partition.set_aside:
                 journal = arm_file.parent if tune else self.folder / "private"
-                with tracking(journal, self.arms[tune], trained_with | tuned, self.settings) as tracker:
-                    tracker.log({f"test/{key}": value for key, value in scores.flat().items()}, run.training["steps"])
+                with tracking(
+                    journal, self.arms[tune], compared_parameters(trained_with) | tuned, self.settings
+                ) as tracker:
+                    final = scores.flat()
+                    first = {key: value for key, value in final.items() if "/" not in key}
+                    tracker.log(first | {f"test/{key}": value for key, value in final.items()}, run.training["steps"])
             amounts = {
                 "steps": run.training["steps"],
                 "masks": trained_with["data.labelled_frames"],

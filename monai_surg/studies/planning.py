@@ -14,15 +14,33 @@ import numpy as np
 import pandas as pd
 
 from monai_surg.errors import UserError
-from monai_surg.studies.ablation import report_arms
+from monai_surg.metrics.intervals import Estimate, estimate, estimate_score
+from monai_surg.reports.plots import curves_plot
+from monai_surg.reports.report import Report, figure, interval
+from monai_surg.studies.ablation import report_arms, report_methods
 from monai_surg.studies.arms import Arm
-from monai_surg.studies.plots import curves_plot
-from monai_surg.studies.report import Report, interval, number
+from monai_surg.studies.differences import report_differences
 from monai_surg.studies.results import Results
-from monai_surg.studies.statistics import Estimate, estimate, estimate_score, fewest_patients, paired_differences
+from monai_surg.studies.statistics import fewest_patients, paired_differences
 
 _SHAPES: tuple[Callable[[np.ndarray], np.ndarray], ...] = (lambda n: -(n**-0.5), np.log, lambda n: -1 / n)
 _NEGLIGIBLE = 0.005
+_GAINS = {
+    "next": "What could be added to the data.",
+    "hours of labelling": "What that would cost.",
+    "gain": "The change in mean Dice that the learning curve predicts. Higher is better.",
+    "95% interval": "Its confidence interval over patients, widened to cover curves that flatten sooner or later.",
+    "conclusion": "What that interval allows one to say.",
+}
+_CHECK = {
+    "unlabelled": "The share of the unlabelled pool that was used.",
+    "masks": "The number of masks predicted for, and the smaller numbers that the curve was fitted to.",
+    "predicted Dice": "What that curve gives.",
+    "measured": "The mean Dice that training gave.",
+    "error": "Predicted minus measured. Nearer zero is better.",
+    "its 95% interval": "The error's confidence interval over patients.",
+    "check": "It fails where that interval excludes zero.",
+}
 _UNKNOWN = Estimate(math.nan, math.nan, math.nan)
 
 
@@ -99,22 +117,23 @@ class Plan:
         report.heading("Expected gain in Dice")
         report.text(f"From the largest arm, at {self.minutes_per_mask:g} minutes a mask and the same training budget:")
         report.table(
+            "gains",
             [
                 {
                     "next": advice.option,
-                    "hours of labelling": f"{advice.hours:.1f}",
-                    "gain": _precisely(advice.gain.mean),
-                    "95% interval": " to ".join(map(_precisely, advice.gain[1:]))
-                    if advice.gain.low < math.inf
-                    else "-",
+                    "hours of labelling": figure(advice.hours, ".1f"),
+                    "gain": figure(advice.gain.mean, "+z.4f"),
+                    "95% interval": interval(*advice.gain[1:], "+z.4f"),
                     "conclusion": advice.conclusion,
                 }
                 for advice in self.advise(results)
-            ]
+            ],
+            _GAINS,
         )
         self._report_curves(report, results)
         self._report_pool(report, results)
         self._report_check(report, results)
+        report_methods(report, results)
         return report
 
     def _arm(self, masks: float | None = None, pool: float | None = None, patients: float | None = None) -> Arm:
@@ -146,7 +165,7 @@ class Plan:
                     curves[name] = list(zip(amounts, map(estimate_score, scores), strict=True))
             if curves:
                 plot = curves_plot(curves, amount.replace("_", " "), "mean Dice")
-                report.plot(plot, "The mean over patients, with its 95% interval.")
+                report.plot(f"dice by {amount}", plot, "The mean over patients, with its 95% interval.")
 
     def _report_pool(self, report: Report, results: Results) -> None:
         with_most, with_least = self._along_masks(), self._along_masks(min(self.unlabelled))
@@ -158,7 +177,7 @@ class Plan:
         if pairs:
             report.heading("What the unlabelled frames gave")
             scores = {name: results.scores(name, "dice") for pair in pairs for name in pair}
-            report.differences(paired_differences(scores, pairs), "Dice")
+            report_differences(report, paired_differences(scores, pairs), "Dice")
 
     def _report_check(self, report: Report, results: Results) -> None:
         rows = []
@@ -172,15 +191,15 @@ class Plan:
                         "masks": f"{amounts[-1]:.0f} from {', '.join(f'{n:.0f}' for n in amounts[:-1])}",
                         "predicted Dice": predicted.mean,
                         "measured": float(scores[-1].mean()),
-                        "error": number(error.mean, signed=True),
-                        "its 95% interval": interval(error),
+                        "error": figure(error.mean, "+"),
+                        "its 95% interval": interval(*error[1:], "+"),
                         "check": "FAILED: distrust the gains" if error.excludes_zero else "not contradicted",
                     }
                 )
         report.heading("Checking the planner")
         if rows:
             report.text("The largest labelled fraction, predicted from the smaller ones:")
-            report.table(rows)
+            report.table("check", rows, _CHECK)
         else:
             report.text("The check needs three labelled fractions that give different numbers of masks.")
 
@@ -232,7 +251,3 @@ def _conclude(added: Estimate, patients: int) -> str:
     else:
         return "the data cannot tell"
     return finding if patients >= fewest_patients() else f"perhaps {finding}: {patients} patients are too few to say"
-
-
-def _precisely(value: float) -> str:
-    return "-" if math.isnan(value) else f"{value:+z.4f}"

@@ -12,11 +12,21 @@ import pandas as pd
 from monai_surg.data.tables import write_csv
 from monai_surg.errors import UserError
 from monai_surg.files import read_json
-from monai_surg.studies.plots import patients_plot
-from monai_surg.studies.report import Report, number
+from monai_surg.reports.glossary import counted
+from monai_surg.reports.methods import Methods
+from monai_surg.reports.plots import patients_plot
+from monai_surg.reports.report import Report, figure, number
+from monai_surg.studies.differences import finding, report_differences
 from monai_surg.studies.statistics import paired_differences
 
 FORMAT_VERSION = 1
+_COLUMNS = {
+    "model": "The run that drew the overlays.",
+    "mean rank": "The mean over patients of its place among the overlays. 1 is the best.",
+    "first or joint first": "The share of all answers in which no overlay was placed above it.",
+    "rater": "The name that they gave.",
+    "frames": "How many they ranked.",
+}
 
 
 def key_path(folder: Path) -> Path:
@@ -66,26 +76,32 @@ class Ranking:
 
     def report(self) -> Report:
         raters = self.ranks.groupby(level="rater")
-        report = Report("Blind ranking")
-        report.text(
-            f"Raters: {len(raters)}. Frames: {self.frames}. Patients with a ranked frame: {len(self.patients)}. "
-            "Rank 1 is the best. The frames are those on which the models disagree most, not typical ones."
+        report, means = Report("Blind ranking"), self.patients.mean().sort_values()
+        closest = next(d for d in self.differences if {d.first, d.second} == set(means.index[:2]))
+        report.text(finding(closest, verb="was ranked higher"), tone="finding")
+        design = (
+            f"{counted(len(raters), 'rater')} ranked the overlays of {len(means)} models, blind and in random order, "
+            f"on up to {counted(self.frames, 'frame')} of {counted(len(self.patients), 'patient')}. "
+            "The frames are those on which the models disagree most, not typical ones."
         )
+        report.text(design)
         first = self.ranks.eq(self.ranks.min(axis=1), axis=0).mean()
-        means = self.patients.mean().sort_values()
-        report.table(
-            [{"model": m, "mean rank": means[m], "first or joint first": f"{first[m]:.0%}"} for m in means.index]
-        )
-        report.plot(patients_plot(self.patients, "mean rank"), "Each line is a patient, and each bar their mean.")
+        rows = [
+            {"model": m, "mean rank": means[m], "first or joint first": figure(first[m], ".0%")} for m in means.index
+        ]
+        report.table("ranks", rows, _COLUMNS)
+        plot = patients_plot(self.patients, "mean rank (lower is better)")
+        report.plot("ranks", plot, "Each line is a patient, and each bar their mean.")
         report.heading("Paired by patient")
-        report.differences(self.differences, "rank")
+        report_differences(report, self.differences, "rank")
         report.text("The conclusions hold for these raters: they are not a sample of all raters.")
         report.heading("Raters")
+        rows = [
+            {"rater": rater, "frames": len(ranks), **{f"rank of {m}": v for m, v in ranks.mean().items()}}
+            for rater, ranks in raters
+        ]
         report.table(
-            [
-                {"rater": rater, "frames": len(ranks), **{f"rank of {m}": v for m, v in ranks.mean().items()}}
-                for rater, ranks in raters
-            ]
+            "raters", rows, _COLUMNS | {f"rank of {m}": "Their mean for it. 1 is the best." for m in means.index}
         )
         report.text(
             "Agreement cannot be measured until two raters have told the overlays of one frame apart."
@@ -93,6 +109,10 @@ class Ranking:
             else f"Agreement, as Kendall's W averaged over frames, is {number(self.agreement)}. "
             f"Full agreement gives 1, and chance about {1 / len(raters):.2f}."
         )
+        methods = Methods()
+        methods.say(design, "Tied overlays shared their mean rank, and ranks were averaged within each patient.")
+        methods.tests()
+        methods.add_to(report)
         return report
 
     def save(self, folder: Path) -> None:

@@ -11,7 +11,7 @@ import numpy as np
 
 from monai_surg import inference
 from monai_surg.data.catalogue import Record, class_key
-from monai_surg.data.frames import read_frame
+from monai_surg.data.frames import read_view
 from monai_surg.data.patients import pseudonyms
 from monai_surg.data.splits import in_turns
 from monai_surg.errors import UserError
@@ -21,10 +21,12 @@ from monai_surg.inference.evaluation.evaluator import read_ahead
 from monai_surg.inference.evaluation.scorer import Scorer, in_common, outputs_of, scored_classes
 from monai_surg.inference.predictor import Prediction, Predictor
 from monai_surg.media.drawing import draw_heatmap, draw_mask
+from monai_surg.media.field_of_view import FieldOfView
 from monai_surg.metrics.overlap import pixel_counts
 from monai_surg.progress import track
+from monai_surg.reports.names import distinct_names
+from monai_surg.reports.report import picture_uri, write_page
 from monai_surg.studies.ranking import FORMAT_VERSION, key_path
-from monai_surg.studies.report import distinct_names, picture_uri, write_page
 from monai_surg.threads import in_threads
 
 logger = logging.getLogger(__name__)
@@ -42,10 +44,23 @@ def prepare_ranking(
     frames: int = 20,
     style: str = "fill",
     only: str | None = None,
+    question: str | None = None,
     device: str = "auto",
     trust: bool = False,
 ) -> int:
-    """Write `out/rank.html` from the frames of patients that no run trained on, and return how many it shows."""
+    """Write `out/rank.html` from the frames of patients that no run trained on, and return how many it shows.
+
+    Args:
+        runs: the models to set against each other.
+        records: the frames to choose from.
+        out: a new or empty folder.
+        frames: how many to show, at most.
+        style: outline, fill or heatmap, for all models alike.
+        only: one class, in place of all that the runs share.
+        question: what the raters are asked, which stays in their view.
+        device: where the models run.
+        trust: allow a run whose network is a class of the user's own.
+    """
     if not 2 <= len(runs) <= _MOST_MODELS:
         raise UserError(f"A ranking needs 2 to {_MOST_MODELS} finished runs, and {len(runs)} were given.")
     if not 1 <= frames <= _MOST_FRAMES or style not in _STYLES:
@@ -66,16 +81,23 @@ def prepare_ranking(
     names, pseudonym_of = distinct_names(runs), pseudonyms(record.patient for record in chosen)
     study, shown, key = secrets.token_hex(8), [], {}
     for record in chosen:
-        frame, item = read_frame(record), secrets.token_hex(4)
+        frame, field = read_view(record)
+        frame, item = field.blank(frame), secrets.token_hex(4)
         order = {secrets.token_hex(4): m for m in secrets.SystemRandom().sample(range(len(runs)), len(runs))}
-        overlays = [{"id": option, "src": picture_uri(panel.draw(m, frame, style))} for option, m in order.items()]
-        shown.append({"id": item, "frame": picture_uri(frame), "options": overlays})
+        overlays = [
+            {"id": option, "src": picture_uri(panel.draw(m, frame, field, style))} for option, m in order.items()
+        ]
+        shown.append(
+            {"id": item, "frame": picture_uri(frame), "aspect": frame.shape[2] / frame.shape[1], "options": overlays}
+        )
         models = {option: names[model] for option, model in order.items()}
         key[item] = {"frame": record.name, "patient": pseudonym_of[record.patient], "models": models}
     key_path(out).parent.mkdir(mode=0o700, parents=True)
     write_json(key_path(out), {"format_version": FORMAT_VERSION, "study": study, "models": names, "items": key})
     content = {"format_version": FORMAT_VERSION, "study": study, "items": shown}
-    write_page(out / "rank.html", "rank.html", content=content, classes=", ".join(panel.outputs).replace("_", " "))
+    classes = ", ".join(panel.outputs).replace("_", " ").replace("+", " and ")
+    question = question or f"Which overlay of the {classes} would you most like to see during surgery?"
+    write_page(out / "rank.html", "studies/page/rank.html", content=content, question=question)
     return len(chosen)
 
 
@@ -96,12 +118,12 @@ class _Panel:
             table[values] = shared
         return cv2.LUT(prediction.mask(), table)
 
-    def draw(self, model: int, frame: np.ndarray, style: str) -> np.ndarray:
+    def draw(self, model: int, frame: np.ndarray, field: FieldOfView, style: str) -> np.ndarray:
         """One model's overlay of the shared classes."""
-        prediction, names = self.predictors[model](frame), list(self.outputs) if len(self.outputs) > 1 else []
+        prediction, names = self.predictors[model](frame, field), list(self.outputs) if len(self.outputs) > 1 else []
         if style == "heatmap":
             heat = np.stack([prediction.scores[values].sum(0) for values in self._values[model]])
-            return draw_heatmap(frame, heat, box=prediction.box, names=names)
+            return draw_heatmap(frame, heat * field.box_mask(heat.shape[1:]), box=prediction.box, names=names)
         return draw_mask(frame, self.mask(model, prediction), fill=style == "fill", names=names)
 
     def most_disputed(self, records: Sequence[Record], count: int) -> list[Record]:
@@ -114,8 +136,11 @@ class _Panel:
         annotated = all(record.mask and wanted <= set(map(class_key, record.mask.covers)) for record in records)
         scorer = Scorer(self.outputs, records) if annotated else None
 
-        def measure(record: Record, frame: np.ndarray) -> tuple[float, float] | None:
-            masks = [self.mask(model, predictor(frame)) for model, predictor in enumerate(self.predictors)]
+        def measure(record: Record, view: tuple[np.ndarray, FieldOfView]) -> tuple[float, float] | None:
+            predictions = [predictor(*view) for predictor in self.predictors]
+            if any(prediction.withheld for prediction in predictions):  # it may show a face or a slide
+                return None
+            masks = [self.mask(model, prediction) for model, prediction in enumerate(predictions)]
             differs = reduce(np.logical_or, (mask != masks[0] for mask in masks[1:]))
             differing = np.count_nonzero(differs) / differs.size
             return (_iou_range(scorer, record, masks) if scorer else 0, differing) if differing else None
@@ -128,7 +153,7 @@ class _Panel:
 
 
 def _iou_range(scorer: Scorer, record: Record, masks: Sequence[np.ndarray]) -> float:
-    truth, annotated = scorer.truth(record, masks[0].shape)
+    truth, annotated = scorer.truth(record, masks[0])
     ious = [
         [pixel_counts(scorer.classes[name].select(mask) & annotated, np.logical_or.reduce(parts)).iou for mask in masks]
         for name, parts in truth.items()

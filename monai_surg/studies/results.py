@@ -1,6 +1,7 @@
 """A study's scores as tables. Patients appear under their pseudonyms."""
 
-from collections.abc import Sequence
+import math
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Any
@@ -11,12 +12,13 @@ from monai_surg.data.patients import pseudonyms
 from monai_surg.data.tables import write_csv
 from monai_surg.errors import UserError
 from monai_surg.inference.evaluation.scorer import in_common
-from monai_surg.inference.evaluation.scores import METRICS, POOLED, Scores
+from monai_surg.inference.evaluation.scores import METRICS, PER_FRAME, POOLED, Scores, over_patients
+from monai_surg.inference.runs.run import ensemble_of, open_run
 from monai_surg.studies.arms import Arm
 from monai_surg.studies.job import Job
-from monai_surg.studies.statistics import estimate_score
 
 _AMOUNTS = ["steps", "masks", "unlabelled_frames", "training_patients", "threshold"]
+_POOLED = [metric + suffix for metric in POOLED for suffix in ("", "_sd", "_low", "_high")]
 
 
 @dataclass(frozen=True)
@@ -37,15 +39,18 @@ class Results:
 
     Args:
         trials: every arm on every fold with every seed, finished or not.
+        about: what a report says of the study and its data.
 
     Attributes:
         failed: the arms with a training that failed.
+        baseline: the runs of the first arm that finished, as one ensemble.
+        tolerance: that of NSD, or None if a stored result has no NSD.
         details: a row for each arm, repeat, patient and class.
         patients: a row for each arm and patient, averaged over classes and repeats.
         summary: a row for each arm, with the amounts that it trained on and the scores pooled over all frames.
     """
 
-    def __init__(self, trials: Sequence[Trial]) -> None:
+    def __init__(self, trials: Sequence[Trial], about: Mapping[str, str]) -> None:
         self.arms = list({trial.arm.name: trial.arm for trial in trials}.values())
         self.failed = list(dict.fromkeys(trial.arm.name for trial in trials if not trial.finished))
         self.repeats = 1 + max(trial.repeat for trial in trials)
@@ -55,6 +60,12 @@ class Results:
         finished = [(trial, *trial.job.result(trial.arm.tune)) for trial in trials if trial.finished]
         shared = in_common(scores.classes for _, scores, _ in finished) if finished else []
         self.classes = [names[0] for names in shared]
+        self.about = {**about, "Classes": ", ".join(self.classes)}
+        tolerances = {scores.tolerance for _, scores, _ in finished}
+        self.tolerance = tolerances.pop() if len(tolerances) == 1 else None
+        first = next((arm for arm in self.arms if arm.name not in self.failed), None)
+        runs = [open_run(trial.job.folder) for trial in trials if trial.arm is first]
+        self.baseline = ensemble_of(runs[0].folder, runs) if len(runs) > 1 else next(iter(runs), None)
 
         tables = []
         scored: dict[tuple[str, int], tuple[list[str], list[Scores]]] = {}
@@ -78,6 +89,14 @@ class Results:
         """A finished arm's scores, with a row for each patient and a column for each repeat."""
         return self._by_repeat.loc[arm, metric].unstack("repeat")
 
+    def by_class(self) -> dict[tuple[str, str], dict[str, float | None]]:
+        """The figures of `over_patients` for the Dice of each class in each arm."""
+        dice = self.details.groupby(["class", "arm", "patient"], sort=False)["dice"].mean()
+        return {
+            key: over_patients(values, "dice")
+            for key, values in sorted(dice.groupby(["class", "arm"], sort=False), key=lambda pair: pair[0][0])
+        }
+
     def save(self, folder: Path) -> None:
         write_csv(folder / "results.csv", self.patients)
         write_csv(folder / "summary.csv", self.summary.reset_index())
@@ -99,22 +118,19 @@ class Results:
     def _summarise(self, pooled: list[dict[str, Any]], amounts: list[dict[str, Any]]) -> pd.DataFrame:
         rows = {}
         for arm, patients in self.patients.groupby("arm", sort=False):
-            dice = patients["dice"].dropna()
-            values = dice if arm in self.failed else self.scores(arm, "dice").dropna()
-            mean, low, high = estimate_score(values.to_numpy(float))
-            rows[arm] = {
-                "status": "failed" if arm in self.failed else "finished",
-                "patients": len(dice),
-                **{"dice": mean, "dice_low": low, "dice_high": high},
-                **{"dice_median": dice.median(), "dice_worst": dice.min(), "hd95": patients["hd95"].mean()},
-            }
+            rows[arm] = {"status": "failed" if arm in self.failed else "finished", "patients": patients["dice"].count()}
+            for metric in PER_FRAME:
+                figures = over_patients(patients[metric] if arm in self.failed else self.scores(arm, metric), metric)
+                rows[arm] |= {
+                    f"{metric}_{k}".removesuffix("_mean"): math.nan if v is None else v for k, v in figures.items()
+                }
         summary = pd.DataFrame.from_dict(rows, orient="index").rename_axis("arm")
-        for table, columns in ((pooled, list(POOLED)), (amounts, _AMOUNTS)):
+        for table, columns in ((pooled, _POOLED), (amounts, _AMOUNTS)):
             summary = summary.join(pd.DataFrame(table, columns=["arm", *columns]).groupby("arm").mean().astype(float))
         return summary
 
 
 def _pool(folds: Sequence[Scores], classes: Sequence[str]) -> dict[str, float]:
-    figures = replace(folds[0], frames=pd.concat([scores.frames for scores in folds])).summary()["classes"]
-    table = pd.DataFrame([figures[name] for name in classes if figures[name]], columns=list(POOLED))
-    return table.astype(float).mean().to_dict()
+    scores = replace(folds[0], frames=pd.concat([scores.frames for scores in folds]))
+    figures = {key: value for metric in POOLED for key, value in scores.pooled(metric, classes).items()}
+    return {key: math.nan if value is None else value for key, value in figures.items()}

@@ -9,6 +9,7 @@ from pathlib import Path
 from typing import Any
 
 from monai_surg.errors import UserError
+from monai_surg.process import start_command
 from monai_surg.progress import track
 from monai_surg.studies.job import Job
 
@@ -82,6 +83,7 @@ class Requeued:
     def __call__(self) -> str | None:
         from submitit import JobEnvironment
 
+        start_command()
         warning, warned = signal.Signals[f"SIG{JobEnvironment.USR_SIG}"], False
 
         def interrupt(*_: object) -> None:

@@ -1,62 +1,14 @@
-"""Intervals and tests. The patient is the unit of each: frames of one patient are near duplicates."""
+"""Paired tests. The patient is the unit of each: frames of one patient are near duplicates."""
 
 import math
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
-from typing import NamedTuple
 
 import numpy as np
 import pandas as pd
-from scipy import special, stats
+from scipy import stats
 
-ALPHA = 0.05
-
-
-class Estimate(NamedTuple):
-    """A mean with its 95% interval. The bounds are NaN for fewer than two patients."""
-
-    mean: float
-    low: float
-    high: float
-
-    @property
-    def excludes_zero(self) -> bool:
-        return self.low > 0 or self.high < 0
-
-
-def estimate(values: np.ndarray) -> Estimate:
-    """Student's interval for the mean of one value for each patient.
-
-    For (patients, seeds) values, the spread between trainings widens it: the squared standard errors over patients
-    and over seeds are added, with Satterthwaite's degrees of freedom.
-    """
-    if not len(values):
-        return Estimate(math.nan, math.nan, math.nan)
-    table = np.asarray(values, float).reshape(len(values), -1)
-    mean = float(table.mean())
-    if len(table) < 2:
-        return Estimate(mean, math.nan, math.nan)
-    sources = [(m.var(ddof=1) / len(m), len(m) - 1) for m in (table.mean(1), table.mean(0)) if len(m) > 1]
-    variance = sum(part for part, _ in sources)
-    if variance < 1e-24:
-        return Estimate(mean, mean, mean)
-    freedom = variance**2 / sum(part**2 / degrees for part, degrees in sources)
-    half = float(stats.t.ppf(1 - ALPHA / 2, freedom) * math.sqrt(variance))
-    return Estimate(mean, mean - half, mean + half)
-
-
-def estimate_score(values: np.ndarray) -> Estimate:
-    """`estimate` for a score from 0 to 1, such as Dice.
-
-    Such scores trail away from the nearer bound, where Student's interval alone is too short. It is joined with
-    the same interval on the logit scale, which reaches further that way.
-    """
-    mean, low, high = estimate(values)
-    if not 0 < mean < 1 or math.isnan(low):
-        return Estimate(mean, low, high)
-    half = (high - mean) / (mean * (1 - mean))
-    lower, upper = special.expit(special.logit(mean) + np.array([-half, half])).tolist()
-    return Estimate(mean, max(min(low, lower), 0), min(max(high, upper), 1))
+from monai_surg.metrics.intervals import ALPHA, Estimate, estimate
 
 
 def wilcoxon(differences: np.ndarray) -> float:
@@ -92,12 +44,16 @@ class Difference:
     """`first` minus `second`, over the patients for whom both have a score.
 
     Attributes:
+        better: those for whom `first` has the better score.
+        worse: those for whom `second` has.
         unpaired: the patients left out because only one of the two has a defined score.
     """
 
     first: str
     second: str
     patients: int
+    better: int
+    worse: int
     unpaired: int
     difference: Estimate
     p: float
@@ -120,6 +76,7 @@ def paired_differences(
         else:
             conclusion = "too few patients" if len(values) < fewest_patients(len(pairs)) else "cannot tell"
         scored = pd.concat([scores[first], scores[second]]).dropna(how="all").index.nunique()
-        unpaired = scored - len(values)
-        results.append(Difference(first, second, len(values), unpaired, difference, p, adjusted, conclusion))
+        gains = np.round(table.mean(axis=1).dropna().to_numpy(float), 10) * (-1 if lower_is_better else 1)
+        counts = len(values), int((gains > 0).sum()), int((gains < 0).sum()), scored - len(values)
+        results.append(Difference(first, second, *counts, difference, p, adjusted, conclusion))
     return results

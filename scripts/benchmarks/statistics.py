@@ -7,8 +7,9 @@ import numpy as np
 from scipy import special, stats
 
 from benchmarks import Figure
+from monai_surg.metrics.intervals import ALPHA, estimate, estimate_score
 from monai_surg.studies.planning import gain
-from monai_surg.studies.statistics import ALPHA, estimate, estimate_score, wilcoxon
+from monai_surg.studies.statistics import wilcoxon
 
 CASES = 2000
 FRAMES = 40

@@ -25,7 +25,7 @@ def measure(data: Path, scratch: Path) -> Iterator[Figure]:
         results = Study(out=scratch / "study", bundle="liver_mean_teacher", quick=True, settings=settings).run(ARMS)
         if results.failed:
             raise RuntimeError(f"These arms failed: {results.failed}")
-        ablation_report(results, "Ablation").write(scratch / "study" / "report.html")
+        ablation_report(results, "Ablation").save(scratch / "study")
 
     # Any lone training pays for these too: importing MONAI and MLflow, and creating the store.
     engines.check_settings("liver_mean_teacher", output_dir=scratch / "unused")

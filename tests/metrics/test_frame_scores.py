@@ -2,11 +2,13 @@ import math
 
 import numpy as np
 import pytest
+import torch
 from hypothesis import given
 from hypothesis import strategies as st
+from monai.metrics import compute_surface_dice
 from scipy import ndimage
 
-from monai_surg.metrics import Counts, dice, hd95, pixel_counts, presence, score_frame
+from monai_surg.metrics import Counts, dice, hd95, nsd, pixel_counts, presence, score_frame
 from monai_surg.metrics.geometry import within
 
 SHAPE = (60, 150)
@@ -38,9 +40,23 @@ def test_hd95_equals_a_distance_transform_of_the_boundaries(first, second):
     assert hd95(first, second) == pytest.approx(max(directed))
 
 
+@given(masks, masks, st.sampled_from([0, 1, 2.5, 5, 11.25, 200]))
+def test_nsd_equals_monais(first, second, tolerance):
+    tensors = (torch.from_numpy(mask)[None, None] for mask in (first, second))
+    expected = compute_surface_dice(*tensors, [tolerance], include_background=True).item()
+    assert nsd(first, second, tolerance) == pytest.approx(expected, abs=1e-6)
+
+
+@pytest.mark.parametrize(("height", "expected"), [(480, 5 / 8), (960, 1)])
+def test_the_tolerance_scales_with_the_height(height, expected):
+    """Two lines of eight pixels, eight apart along one row: 1 to 8 pixels from each other's end."""
+    assert score_frame(box(0, 0, 1, 8, (height, 90)), [box(0, 8, 1, 16, (height, 90))]).nsd == expected
+
+
 def test_empty_masks():
     empty, shown = box(0, 0, 0, 0, (30, 40)), box(3, 5, 9, 20, (30, 40))
     assert math.isnan(dice(empty, empty)) and math.isnan(hd95(empty, empty))
+    assert math.isnan(nsd(empty, empty, 5)) and nsd(empty, shown, 5) == nsd(shown, empty, 5) == 0
     assert dice(empty, shown) == dice(shown, empty) == 0
     assert hd95(empty, shown) == hd95(shown, empty) == 50
 

@@ -15,6 +15,7 @@ from monai_surg.files import read_json, write_json
 from monai_surg.inference import ModelSpec, Predictor, Run
 from monai_surg.inference.evaluation.evaluator import best_thresholds
 from monai_surg.studies import Ranking, prepare_ranking
+from tests.reports.pages import unexplained_columns
 
 NAMES = ["secret_narrow", "=secret<b>wide", "secret_all"]
 RATER = "=</script><img src=x onerror=alert(1)>"
@@ -70,10 +71,10 @@ def test_ranks_ties_and_agreement(folder, tmp_path):
     assert ranking.agreement == pytest.approx(6.5 / 7)
     assert {difference.conclusion for difference in ranking.differences} == {"too few patients"}
     ranking.save(tmp_path)
-    ranking.report().write(tmp_path / "report.html")
+    ranking.report().save(tmp_path)
     assert len(pd.read_csv(tmp_path / "results.csv")) == 3 * 4
     assert set(pd.read_csv(tmp_path / "details.csv")["rater"]) == {f"'{RATER}", "b"}
-    assert "<img src=x" not in (tmp_path / "report.html").read_text()
+    assert "<img src=x" not in (tmp_path / "report.html").read_text() and not unexplained_columns(tmp_path)
 
 
 def test_bad_files(folder, tmp_path):
@@ -87,47 +88,88 @@ def test_bad_files(folder, tmp_path):
         Ranking(folder, [good])
 
 
-@pytest.mark.skipif(not shutil.which("chromium"), reason="chromium is not on PATH")
-def test_ranking_in_a_browser_by_mouse_and_keyboard_across_a_reload(folder, tmp_path):
+@pytest.fixture(scope="module")
+def browser():
+    if not shutil.which("chromium"):
+        pytest.skip("chromium is not on PATH")
     from playwright.sync_api import sync_playwright
 
     with sync_playwright() as playwright:
-        page = playwright.chromium.launch(executable_path=shutil.which("chromium")).new_page()
-        faults = []
-        page.on("pageerror", faults.append)
-        page.on("dialog", faults.append)
-        page.goto((folder / "rank.html").as_uri())
-        page.fill("#name", RATER)
-        page.keyboard.press("Enter")
+        yield playwright.chromium.launch(executable_path=shutil.which("chromium"))
 
+
+class Rater:
+    """The page in a fresh browser profile, with a rater's name typed in."""
+
+    def __init__(self, browser, folder, name, **device):
+        self.page, self.faults = browser.new_page(**device), []
+        self.page.on("pageerror", self.faults.append)
+        self.page.on("dialog", self.faults.append)
+        self.page.clock.install()
+        self.page.goto((folder / "rank.html").as_uri())
+        self.sign_in(name)
         key = read_json(folder / "private" / "key.json")["items"]
-        items = json.loads(page.text_content("#content"))["items"]
-        model_of = {o["src"]: key[item["id"]]["models"][o["id"]] for item in items for o in item["options"]}
+        items = json.loads(self.page.text_content("#content"))["items"]
+        self.model_of = {o["src"]: key[item["id"]]["models"][o["id"]] for item in items for o in item["options"]}
 
-        def position(model):
-            shown = page.eval_on_selector_all("#options img", "images => images.map(image => image.src)")
-            return [model_of[source] for source in shown].index(model)
+    def sign_in(self, name):
+        self.page.fill("#name", name)
+        self.page.press("#name", "Enter")
 
-        def press(*keys):
-            for name in keys:
-                page.keyboard.press(str(position(name) + 1) if name in NAMES else name)
+    def position(self, model):
+        shown = self.page.eval_on_selector_all("#options img", "images => images.map(image => image.src)")
+        return [self.model_of[source] for source in shown].index(model)
 
-        press(NAMES[1], NAMES[0], "Enter")
-        press(NAMES[2], NAMES[0], "Backspace", "Backspace", NAMES[1], NAMES[0], "ArrowRight")
-        page.locator("#options button").nth(position(NAMES[1])).click()
-        before = page.inner_html("main")
-        page.reload()
-        assert page.inner_html("main") == before and RATER in page.inner_text("#status")
-        page.locator("#options button").nth(position(NAMES[0])).click()
-        page.click("#next")
-        assert not page.is_visible("#done")
-        press(NAMES[1], "=")
-        assert page.is_visible("#done")
-        with page.expect_download() as download:
-            press("d")
-        download.value.save_as(tmp_path / "saved.json")
-    assert not faults
+    def overlay(self, model):
+        return self.page.locator("#options button").nth(self.position(model))
+
+    def press(self, *keys):
+        for name in keys:
+            self.page.keyboard.press(str(self.position(name) + 1) if name in NAMES else name)
+
+
+def test_ranking_by_mouse_and_keyboard_with_a_skipped_frame_and_a_changed_mind(browser, folder, tmp_path):
+    rater = Rater(browser, folder, RATER)
+    page = rater.page
+    rater.press(NAMES[2], NAMES[0], "Backspace", "Backspace", NAMES[1], NAMES[0])
+    page.dblclick("#next")
+    assert page.inner_text("#skipped") == "Frame 2 is not ranked yet."
+    for model in (NAMES[0], NAMES[2], NAMES[1]):
+        rater.overlay(model).click()
+    rater.overlay(NAMES[0]).dblclick()
+    assert [rater.overlay(model).locator(".place").inner_text() for model in NAMES] == ["2nd", "✓ Best", "3rd"]
+    assert page.locator("#options .best").count() == 1
+    rater.press("Enter", NAMES[1], "=", "d")
+    assert page.inner_text("#missing") == "Frame 2 is not ranked yet." and not page.is_visible("#done")
+    page.click("#finish")
+    assert page.inner_text("#status").startswith("Frame 2 of 4, 3 ranked.")
+    rater.press(NAMES[1], NAMES[0])
+    assert page.is_visible("#done")
+    with page.expect_download() as download:
+        rater.press("d")
+    download.value.save_as(tmp_path / "saved.json")
+    assert page.is_visible("#name") and not rater.faults
     assert Ranking(folder, [tmp_path / "saved.json"]).ranks.mean().tolist() == [2.125, 1, 2.875]
+
+
+def test_an_upright_tablet_fits_a_finger_and_asks_who_is_rating(browser, folder):
+    rater = Rater(browser, folder, "Ann", viewport={"width": 768, "height": 1024}, has_touch=True, is_mobile=True)
+    page = rater.page
+    pictures = [each.bounding_box() for each in page.locator("#options button").all()]
+    assert len({box["x"] for box in pictures}) == 1 and pictures[0]["width"] > 768 / 2
+    for box in (each.bounding_box() for each in page.locator("main button:visible").all()):
+        assert box["height"] >= 44 and box["y"] + box["height"] <= 1024 and box["x"] + box["width"] <= 768
+    assert not page.locator("kbd:visible").count() and "overlay of the liver" in page.inner_text("#question")
+    rater.overlay(NAMES[0]).tap()
+    page.tap("#tie")
+
+    page.reload()
+    assert not page.is_visible("main") and page.input_value("#name") == ""
+    rater.sign_in("Bo")
+    assert "0 ranked" in page.inner_text("#status")
+    page.clock.fast_forward("11:00")
+    page.tap("text=I am Ann (1 of 4 ranked)")
+    assert rater.overlay(NAMES[0]).locator(".place").inner_text() == "✓ Best" and not rater.faults
 
 
 def test_the_tuned_threshold_is_the_best_of_those_tried(dataset):

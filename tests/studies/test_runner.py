@@ -19,9 +19,11 @@ from monai_surg.data.patients import pseudonyms
 from monai_surg.errors import UserError
 from monai_surg.files import claim_folder
 from monai_surg.handlers.mlflow_store import tracking_store
-from monai_surg.inference import open_run
-from monai_surg.media.images import read_values, write_image
+from monai_surg.inference import load_predictor, open_run
+from monai_surg.inference.runtimes import TorchRuntime
+from monai_surg.media.images import read_image, read_values, write_image
 from monai_surg.studies import Arm, Study, compare
+from tests.reports.pages import text_of, unexplained_columns
 
 TINY = ["--bundle", "liver_mean_teacher", "--quick", "--steps", "2", "--device", "cpu"]
 TINY += [f"--set={setting}" for setting in ("widths=[4,8]", "height=32", "val_interval=1", "precision=float32")]
@@ -62,6 +64,7 @@ def test_what_is_shared_holds_no_name_path_or_markup(ablation):
         text = (root / "out" / name).read_text()
         assert "Roe" not in text and str(root) not in text
     page = (root / "out" / "report.html").read_text()
+    assert not unexplained_columns(root / "out")
     assert "&lt;script&gt;" in page and "<script" not in page
 
 
@@ -96,14 +99,82 @@ def test_only_what_has_changed_is_trained_again(ablation, tmp_path, trained_run)
         compare([before[0], trained_run.folder])
 
 
-def test_folds_score_every_patient_with_a_model_that_never_saw_them(dataset, tmp_path):
-    assert run("study", "folds", dataset, *TINY, "--folds", 2, "--out", tmp_path).exit_code == 0
-    table = pd.read_csv(tmp_path / "results.csv")
-    assert len(table) == table["patient"].nunique() == table["dice"].count() == 5
-    for folder, (_, fold) in zip(trained(tmp_path), table.groupby("fold"), strict=True):
+@pytest.fixture(scope="module")
+def folds(dataset, tmp_path_factory):
+    """Two folds of four patients, with the fifth kept for testing."""
+    out = tmp_path_factory.mktemp("studies") / "folds"
+    result = run("study", "folds", dataset, *TINY, "--folds", 2, "--set", "test_patients=patient04", "--out", out)
+    assert result.exit_code == 0, result.exception
+    return out
+
+
+def test_folds_score_every_patient_with_a_model_that_never_saw_them(folds):
+    table = pd.read_csv(folds / "results.csv")
+    assert len(table) == table["patient"].nunique() == table["dice"].count() == 4
+    assert not unexplained_columns(folds) and "each held out in one of 2 folds" in text_of(folds).split(" Methods ")[1]
+    for folder, (_, fold) in zip(trained(folds), table.groupby("fold"), strict=True):
         training = open_run(folder).training
         assert set(training["patients"]["train"]) == set(table["patient"]) - set(fold["patient"])
         assert not training["selected_on_validation"]
+
+
+def test_the_folds_predict_by_their_mean_probability(folds, dataset, tmp_path):
+    frame = read_image(dataset / "images" / "patient04" / "frame_0000.png")
+    first, second = (load_predictor(folder, runtime="torch")(frame).scores for folder in trained(folds))
+    assert np.abs(first - second).max() > 1e-4
+    predictor = load_predictor(folds, runtime="torch")
+    np.testing.assert_allclose(predictor(frame).scores, (first + second) / 2, atol=1e-6)
+    teacher = TorchRuntime(open_run(folds).network())(predictor.prepare(frame).pixels[None])[0][0]
+    np.testing.assert_allclose(teacher, (first + second) / 2, atol=1e-5)
+    assert (
+        run("predict", folds, dataset / "images" / "patient04", "--out", tmp_path, "--runtime", "torch").exit_code == 0
+    )
+    assert "is an ensemble of 2 networks" in str(run("export", folds, "--out", tmp_path / "export").exception)
+
+
+def test_an_ensemble_is_scored_only_on_patients_that_no_member_trained_on(folds, dataset, tmp_path):
+    figures = json.loads(run("evaluate", folds, dataset, "--json", "--out", tmp_path / "scores").stdout)
+    assert figures["split"] == "test" and "an ensemble of 2 models" in text_of(tmp_path / "scores")
+    assert set(pd.read_csv(tmp_path / "scores" / "patients.csv")["patient"]) == {"patient04"}
+    assert "no validation patients" in str(run("evaluate", folds, dataset, "--split", "val").exception)
+    assert "trained on 4 of the scored" in run("evaluate", folds, dataset, "--split", "all").stdout
+    seen = shutil.copytree(dataset, tmp_path / "seen", ignore=shutil.ignore_patterns("patient04", "split.json"))
+    for folder in list(seen.glob("*/patient*")):
+        folder.rename(folder.with_name(f"renamed {folder.name[-1]}"))
+    assert "none can score them together" in str(run("evaluate", folds, seen).exception)
+
+
+def test_a_study_without_a_list_of_members_is_an_ensemble_only_beyond_doubt(folds, ablation, tmp_path):
+    study = shutil.copytree(folds, tmp_path / "study", ignore=shutil.ignore_patterns("ensemble.json"))
+    assert sorted(member.folder for member in open_run(study).members) == trained(study)
+    shutil.copytree(trained(study)[0], study / "runs" / f"{trained(study)[0].name[:-12]}{'0' * 12}")
+    for folder in (study, ablation[0] / "out"):
+        with pytest.raises(UserError, match="has no ensemble"):
+            open_run(folder)
+
+
+def test_a_final_model_has_no_score_and_quotes_its_cross_validation(folds, dataset, tmp_path):
+    final = ["train", dataset, *TINY, "--steps", 3, "--set", "test_patients=patient04", "--out", tmp_path / "final"]
+    assert "Add --all-patients" in str(run(*final, "--cross-validation", folds).exception)
+    assert "nobody to choose" in str(run(*final, "--all-patients", "--set", "select_checkpoint=true").exception)
+    result = run(*final, "--all-patients", "--cross-validation", folds, "--minutes", 60, "--json")
+    assert json.loads(result.stdout)["scores"] == {}
+    patients = open_run(tmp_path / "final").training["patients"]
+    assert [len(patients[role]) for role in ("train", "val", "test")] == [4, 0, 1]
+    card, dice = (tmp_path / "final" / "docs" / "README.md").read_text(), pd.read_csv(folds / "results.csv")["dice"]
+    assert "Dice: none of its own" in card and f"cross-validation: Dice {dice.mean():.3f} (" in card
+    assert "those had max_minutes None (here 60.0); max_steps 2 (here 3)\n" in card
+    assert json.loads(run("evaluate", tmp_path / "final", dataset, "--json").stdout)["patients"] == 1
+    assert "holds no scores" in str(run("compare", tmp_path / "final", trained(folds)[0]).exception)
+
+
+def test_a_student_of_the_ensemble_counts_as_having_seen_its_patients(folds, dataset, tmp_path):
+    small = [f"--set={each}" for each in ("encoder=test_vit", "weights=none", "height=32", "test_patients=patient04")]
+    distil = ["distil", folds, dataset, "--steps", 2, "--set=precision=float32", *small, "--out", tmp_path]
+    assert "was trained on patient01" in str(run(*distil, "--set", "val_patients=patient01").exception)
+    assert run(*distil).exit_code == 0
+    training = open_run(tmp_path).training
+    assert training["patients"]["train"] == open_run(folds).training["patients"]["train"] and not training["scores"]
 
 
 def test_a_tuned_arm_shares_its_training_and_is_tuned_on_other_patients(dataset, tmp_path):
@@ -129,7 +200,7 @@ def test_a_plan_holds_the_pool_fixed(dataset, tmp_path):
     assert amounts == [(4, 24, 4), (8, 24, 4), (16, 24, 4), (8, 12, 2)]
     conclusions = [advice["conclusion"] for advice in figures["advice"]]
     assert conclusions == ["the data cannot tell", "not measured: needs two amounts", "the data cannot tell"]
-    assert "16 from 4, 8" in (tmp_path / "report.html").read_text()
+    assert "16 from 4, 8" in (tmp_path / "report.html").read_text() and not unexplained_columns(tmp_path)
 
 
 def test_folds_refuse_to_start_from_a_run_that_saw_their_patients(dataset, trained_run, tmp_path):

@@ -7,9 +7,10 @@ from hypothesis import given
 from hypothesis import strategies as st
 from scipy import stats
 
+from monai_surg.metrics.intervals import estimate, estimate_score
 from monai_surg.studies.planning import check_largest, gain
 from monai_surg.studies.ranking import kendall_w
-from monai_surg.studies.statistics import estimate, estimate_score, fewest_patients, holm, paired_differences, wilcoxon
+from monai_surg.studies.statistics import fewest_patients, holm, paired_differences, wilcoxon
 
 
 @given(st.lists(st.integers(-4, 4), max_size=9))

@@ -52,15 +52,24 @@ class RunningConfig:
         _undo_stock_tracking(config)
         base = self._folder / "train.yaml"
         declared = add_shared(ConfigParser.load_config_file(base) if base.exists() else dict(config))
+        self._declared = dict(_literals("", declared))
         refuse_unknown_ids(add_shared(config), declared)
         self._parser.update({key: normalise(key, value) for key, value in config.items()})
         for key, default in declared.items():
             if config.get(key) is None and default is not None and key != "save_execute_config":
                 raise UserError(f"{key} is empty. Give it a value, such as {default}.")
+        if config["all_patients"]:
+            if config["select_checkpoint"] and not declared["select_checkpoint"]:
+                raise UserError("all_patients leaves nobody to choose a checkpoint on. Leave out select_checkpoint.")
+            self._parser["select_checkpoint"] = False
 
         distributed.initialize(choose_device(self._parser.get_parsed_content("device")))
         OutputFolder(self._parser.get_parsed_content("output_dir"), resume=config["resume"]).check()
         torch.manual_seed(self._parser.get_parsed_content("seed"))
+
+    def value(self, name: str) -> Any:
+        """The resolved value of an id."""
+        return self._parser.get_parsed_content(name)
 
     def method(self, name: str) -> Any:
         """Build the entry of `methods` with this name, and no other."""
@@ -85,6 +94,12 @@ class RunningConfig:
         choices = {k: v for k, v in getattr(built.get("recipe"), "__dict__", {}).items() if not k.startswith("_")}
         flat = dict([*_literals("", found), *_literals("recipe", choices)])
         return json.loads(json.dumps(flat | {"fine_tuned": bool(self._parser.get("init"))}))
+
+    def nested_overrides(self) -> dict[str, Any]:
+        """The values below the top level that differ from those in the bundle's `train.yaml`, as `noise.degrees`."""
+        now = dict(_literals("", self._parser.get()))
+        changed = [key for key, value in self._declared.items() if "." in key and now.get(key, value) != value]
+        return {key.removesuffix("._target_"): now[key] for key in changed}
 
 
 def add_shared(config: dict[str, Any]) -> dict[str, Any]:

@@ -79,6 +79,10 @@ class RunSettings(_Declarations):
     """The validation patients, in place of the data's own."""
     test_patients: Names = Field(None, exclude=True)
     """Patients to keep out of training and validation, besides the data's own test patients."""
+    all_patients: bool = False
+    """Train a final model on every labelled patient outside the test set. It has no score of its own."""
+    cross_validation: Paths = None
+    """The folder of a `study folds`, whose score the card of such a model quotes."""
     split_seed: Seed = 0
     """Seeds the split of data that has none."""
     data_options: dict[str, Any] = Field({}, exclude=True, title="a mapping")

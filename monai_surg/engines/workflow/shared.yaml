@@ -23,6 +23,7 @@ data:
   fixed_pool: "@fixed_pool"
   val_patients: "@val_patients"
   test_patients: "@test_patients"
+  all_patients: "@all_patients"
   seed: "@seed"
   split_seed: "@split_seed"
   options: "@data_options"

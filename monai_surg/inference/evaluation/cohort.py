@@ -39,6 +39,9 @@ def read_run_datalist(run: Run) -> dict[str, list[dict[str, str]]]:
 
 def roles_in(run: Run, records: Sequence[Record]) -> dict[str, str]:
     """Return "train", "val" or "test" for each patient of `records` whom the run knows, by name or by content."""
+    if run.members:  # an ensemble has seen whoever any of its members has
+        each = [roles_in(member, records) for member in run.members]
+        return {p: max((roles[p] for roles in each if p in roles), key=_ROLES.index) for p in set().union(*each)}
     datalist, hashes = read_run_datalist(run), frame_hashes_of(run)
     roles = _roles_by_name(run, datalist, {record.patient for record in records})
     unsure = [record for record in records if "train" not in roles.get(record.patient, ())]
@@ -59,6 +62,8 @@ def blind_spot(run: Run, *, strangers: bool) -> str | None:
         run: the run.
         strangers: whether any of the patients in question is unknown to it.
     """
+    if run.members:
+        return next(filter(None, (blind_spot(member, strangers=strangers) for member in run.members)), None)
     datalist, hashes = read_run_datalist(run), frame_hashes_of(run)
     recorded = run.training.get("patients", {}).get("train", ())
     items = datalist["training"] + datalist["unlabelled"]
@@ -150,6 +155,11 @@ def _is_copy(record: Record, path: Path) -> bool:
 def _nobody(run: Run | None, split: str, splits: Mapping[str, str | None], roles: Mapping[str, str]) -> str:
     if not splits:
         return "The data has no masks to score against. Outline some frames first."
+    if run and run.members and all(roles.get(patient) == "train" for patient in splits):
+        return (
+            f"Every patient of this data trained some of the models in {run.folder}, so none can score them together. "
+            "Give other patients. The study's own report scores each by the one model that never saw them."
+        )
     if run and all(roles.get(patient) == "train" for patient in splits):
         return (
             f"{run.folder} trained on every patient of this data, or on patients of the same names. "

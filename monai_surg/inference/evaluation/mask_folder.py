@@ -15,6 +15,7 @@ from monai_surg.inference.evaluation.evaluator import SCORING_THREADS
 from monai_surg.inference.evaluation.scorer import Row, Scorer, Together
 from monai_surg.inference.evaluation.scores import Scores
 from monai_surg.media.images import IGNORE, list_files, name_below, read_values
+from monai_surg.metrics.boundary import TOLERANCE
 from monai_surg.progress import track
 from monai_surg.threads import in_threads
 
@@ -62,9 +63,9 @@ class MaskFolder:
                 labels[values == value] = self._numbers[value]
         return labels
 
-    def evaluate(self, records: Sequence[Record], *, together: Together = ()) -> Scores:
+    def evaluate(self, records: Sequence[Record], *, together: Together = (), tolerance: float = TOLERANCE) -> Scores:
         """Score the masks of `records`. A frame without one is an error: it is never passed over."""
-        scorer = Scorer(self.outputs, records, together)
+        scorer = Scorer(self.outputs, records, together, tolerance)
         paths = [self._path(record) for record in scorer.records]
 
         def score(record: Record) -> list[Row]:

@@ -13,6 +13,7 @@ from monai_surg.errors import UserError
 from monai_surg.inference.evaluation.scores import FRAME_COLUMNS, Scores
 from monai_surg.inference.spec import ModelSpec
 from monai_surg.media.images import IGNORE
+from monai_surg.metrics.boundary import TOLERANCE
 from monai_surg.metrics.frame import score_frame
 
 Row = tuple[Any, ...]
@@ -79,11 +80,20 @@ class Scorer:
     Args:
         outputs: for each class of the model, the classes of the data that it stands for.
         records: the frames to score. `self.records` keeps those that are annotated for one of the classes.
+        together: outputs whose union is scored too.
+        tolerance: that of NSD, in pixels at a frame height of 480.
     """
 
     def __init__(
-        self, outputs: Mapping[str, Sequence[str]], records: Sequence[Record], together: Together = ()
+        self,
+        outputs: Mapping[str, Sequence[str]],
+        records: Sequence[Record],
+        together: Together = (),
+        tolerance: float = TOLERANCE,
     ) -> None:
+        if not 0 <= tolerance <= 480:
+            raise UserError(f"A tolerance of {tolerance:g} pixels makes no sense. Give one from 0 to 480, such as 5.")
+        self.tolerance = tolerance
         known = {class_key(name): name for record in records if record.mask for name in record.mask.covers}
         # Data that has a merged class under the output's own name needs no parts.
         outputs = {name: (name,) if class_key(name) in known else parts for name, parts in outputs.items()}
@@ -98,11 +108,15 @@ class Scorer:
                 "Score it on data that has one of its classes, or rename one with --data rename=old:new."
             )
 
-    def truth(self, record: Record, shape: tuple[int, int]) -> tuple[dict[str, list[np.ndarray]], np.ndarray]:
-        """Return the true structures of each class that the annotation covers, and the annotated pixels."""
+    def truth(self, record: Record, predicted: np.ndarray) -> tuple[dict[str, list[np.ndarray]], np.ndarray]:
+        """Return the true structures of each class that the annotation covers, and the pixels that count.
+
+        Those are the annotated ones. Where `predicted` is a second annotation, they are annotated in that too.
+        """
         assert record.mask
         spelling = {class_key(name): name for name in record.mask.covers}
-        labels = read_labels(record.mask, [spelling.get(key, key) for key in self._keys], shape)
+        labels = read_labels(record.mask, [spelling.get(key, key) for key in self._keys], predicted.shape)
+        np.putmask(labels, predicted == IGNORE, IGNORE)
         structures = {
             name: [labels == self._keys.index(key) + 1 for key in self._parts[name]] for name in self._covered(record)
         }
@@ -112,11 +126,12 @@ class Scorer:
         """Return the frame's rows of `Scores.frames`."""
         assert record.mask
         annotation = mask_digest(record.mask)
-        truth, annotated = self.truth(record, predicted.shape)
+        truth, annotated = self.truth(record, predicted)
         rows = []
         for name, structures in truth.items():
-            dice, hd95, *counted = score_frame(self.classes[name].select(predicted), structures, annotated)
-            rows.append((record.name, record.patient, name, annotation, dice, hd95, *sum(counted, ())))
+            found = self.classes[name].select(predicted)
+            dice, hd95, *counted, nsd = score_frame(found, structures, annotated, tolerance=self.tolerance)
+            rows.append((record.name, record.patient, name, annotation, dice, nsd, hd95, *sum(counted, ())))
         return rows
 
     def collect(self, frames: Iterable[list[Row]]) -> Scores:
@@ -125,6 +140,7 @@ class Scorer:
             pd.DataFrame([row for rows in frames for row in rows], columns=list(FRAME_COLUMNS)),
             {name: scored.parts for name, scored in self.classes.items()},
             tuple(name for name, scored in self.classes.items() if len(scored.values) > 1),
+            tolerance=self.tolerance,
         )
 
     def _covered(self, record: Record) -> list[str]:

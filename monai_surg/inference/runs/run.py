@@ -1,11 +1,13 @@
 """Opening a trained run. Runs get shared, so nothing in one is executed."""
 
+from collections.abc import Sequence
 from dataclasses import dataclass
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 from monai_surg.errors import UserError
 from monai_surg.files import read_json
+from monai_surg.inference.runs.ensemble import MEMBERS, is_study, member_folders
 from monai_surg.inference.spec import ModelSpec
 
 if TYPE_CHECKING:
@@ -23,11 +25,15 @@ class Run:
         folder: the bundle's root.
         spec: how frames enter the model, and how its output becomes a mask.
         training: what the run recorded of its training: settings, scores, and patients under their pseudonyms.
+        version: that of the monai-surg that trained it.
+        members: the runs of an `Ensemble`. A single run has none.
     """
 
     folder: Path
     spec: ModelSpec
     training: dict[str, Any]
+    version: str = ""
+    members: tuple["Run", ...] = ()
 
     @property
     def network_config(self) -> dict[str, Any]:
@@ -70,14 +76,53 @@ class Run:
         return UserError(f"{self.weights} does not hold the weights of this run's network. Copy the run again.")
 
 
+class Ensemble(Run):
+    """The runs of a cross-validation, as one model that has seen whoever any of them has."""
+
+    @property
+    def network_config(self) -> dict[str, Any]:
+        raise UserError(
+            f"{self.folder} is an ensemble of {len(self.members)} networks, and this needs a single one. "
+            "Make one of them with `monai-surg distil`, or train one with --all-patients."
+        )
+
+    @property
+    def weights(self) -> Path:
+        """A file whose content changes with the members."""
+        return self.folder / (MEMBERS if (self.folder / MEMBERS).exists() else "results.csv")
+
+    def network(self, *, device: str = "cpu", trust: bool = False) -> "nn.Module":
+        from monai_surg.networks.ensemble import MeanProbability
+
+        networks = [member.network(device=device, trust=trust) for member in self.members]
+        return MeanProbability(networks, [member.spec.size for member in self.members]).eval()
+
+
+def ensemble_of(folder: Path, runs: Sequence[Run]) -> Ensemble:
+    """Join runs of the same classes. The one with the largest input comes first, and gives the ensemble its spec."""
+    members = tuple(sorted(runs, key=lambda run: -run.spec.size[0] * run.spec.size[1]))
+    patients: dict[str, list[str]] = {}
+    for role in ("train", "val", "test"):
+        known = {patient for run in members for patient in run.training["patients"][role]}
+        patients[role] = sorted(known.difference(*patients.values()))
+    selected = any(run.training.get("selected_on_validation") for run in members)
+    training = {"patients": patients, "selected_on_validation": selected}
+    return Ensemble(folder, members[0].spec, training, members[0].version, members)
+
+
 def is_finished(folder: Path) -> bool:
     """Whether `folder` holds a finished run or an export. Its metadata is the last file to be written."""
     return (folder / _METADATA).is_file()
 
 
 def open_run(folder: str | Path) -> Run:
-    """Read a run's description, without loading its network."""
+    """Read a run's description, without loading its network. The folder of `study folds` gives an `Ensemble`."""
     folder = Path(folder)
+    if is_study(folder):
+        runs = list(map(open_run, member_folders(folder)))
+        if len({run.spec.classes for run in runs}) > 1:
+            raise UserError(f"The folds of {folder} found different classes. Run the study again with --classes.")
+        return ensemble_of(folder, runs)
     path = folder / _METADATA
     metadata = read_json(path) if is_finished(folder) else None
     if not isinstance(metadata, dict) or "monai_surg" not in metadata:
@@ -86,6 +131,7 @@ def open_run(folder: str | Path) -> Run:
         described = metadata["monai_surg"]
         if described["format_version"] > FORMAT_VERSION:
             raise UserError(f"{folder} was written by a newer monai-surg. Upgrade to open it.")
-        return Run(folder, ModelSpec.from_json(described["model"]), described["training"])
+        version = metadata.get("required_packages_version", {}).get("monai-surg", "")
+        return Run(folder, ModelSpec.from_json(described["model"]), described["training"], version)
     except (KeyError, TypeError, AttributeError, ValueError) as error:
         raise UserError(f"{path} does not describe a model ({error!r}). Copy the run again.") from error

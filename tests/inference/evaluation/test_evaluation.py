@@ -57,7 +57,8 @@ def scores(tmp_path):
 def test_means_are_over_patients_and_counts_are_pooled(scores):
     summary = scores.summary()
     liver = summary["classes"]["Liver"]
-    assert liver["dice"] == pytest.approx({"mean": 17 / 30, "median": 17 / 30, "worst": 1 / 3})
+    spread = {"sd": (0.8 - 1 / 3) / 2**0.5, "low": 0, "high": 1}  # two patients say next to nothing
+    assert liver["dice"] == pytest.approx({"mean": 17 / 30, "median": 17 / 30, "worst": 1 / 3, **spread})
     assert liver["hd95"]["worst"] == pytest.approx(2 * 80 / 3)
     assert (liver["iou"], liver["iou_band"]) == pytest.approx((40 / 90, 40 / 89))
     assert liver["undefined_frames"] == 1

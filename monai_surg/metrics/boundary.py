@@ -1,4 +1,4 @@
-"""The 95th-percentile Hausdorff distance."""
+"""Scores of the boundary: the 95th-percentile Hausdorff distance, and normalised surface Dice."""
 
 import math
 
@@ -6,8 +6,10 @@ import cv2
 import numpy as np
 from scipy.spatial import KDTree
 
-from monai_surg.metrics.geometry import window_around
+from monai_surg.metrics.geometry import window_around, within
 
+TOLERANCE = 5.0
+"""How far apart two boundaries may lie and still agree in NSD, in pixels at a frame height of 480."""
 _CROSS = cv2.getStructuringElement(cv2.MORPH_CROSS, (3, 3))
 _CELL = 8
 _SLACK = _CELL / math.sqrt(2)  # more than the distance from a cell's centre to any of its pixels
@@ -28,11 +30,34 @@ def hd95(prediction: np.ndarray, truth: np.ndarray) -> float:
     return max(_directed(first, second), _directed(second, first))
 
 
+def nsd(prediction: np.ndarray, truth: np.ndarray, tolerance: float) -> float:
+    """Normalised surface Dice: the share of both boundaries that lies within `tolerance` pixels of the other.
+
+    Masks are (H, W) boolean, and the value is that of MONAI's `compute_surface_dice`. A miss or a false alarm scores
+    0, and two empty masks NaN.
+
+    >>> nsd(np.array([[True, True, True]]), np.array([[True, False, False]]), tolerance=1)
+    0.75
+    """
+    predicted, true = prediction.any(), truth.any()
+    if not (predicted and true):
+        return 0.0 if predicted or true else math.nan
+    window = window_around(prediction | truth)
+    first, second = _edge(prediction[window]), _edge(truth[window])
+    near = np.count_nonzero(first & within(second, tolerance)) + np.count_nonzero(second & within(first, tolerance))
+    return float(near / (np.count_nonzero(first) + np.count_nonzero(second)))
+
+
+def _edge(mask: np.ndarray) -> np.ndarray:
+    """The pixels that have one of their four neighbours outside the mask or the frame."""
+    inside = mask.view(np.uint8)
+    return inside > cv2.erode(inside, _CROSS, borderType=cv2.BORDER_CONSTANT, borderValue=(0,))
+
+
 def _boundary(mask: np.ndarray) -> np.ndarray:
-    """The (N, 2) positions of the pixels that have one of their four neighbours outside the mask or the frame."""
+    """The (N, 2) positions of `_edge`."""
     rows, columns = window_around(mask)
-    inside = mask[rows, columns].view(np.uint8)
-    edge = inside > cv2.erode(inside, _CROSS, borderType=cv2.BORDER_CONSTANT, borderValue=(0,))
+    edge = _edge(mask[rows, columns])
     y, x = np.divmod(np.flatnonzero(edge), edge.shape[1])
     return np.stack([y + rows.start, x + columns.start], axis=1)
 
