@@ -15,8 +15,9 @@ from monai_surg.data.datalist import RESTORED
 from monai_surg.data.masks import mask_files
 from monai_surg.data.options import ReadOptions, how_to_set
 from monai_surg.data.reading.combining import combine
+from monai_surg.data.reading.documents import read_xml
 from monai_surg.data.reading.finishing import fit_anamorphic, settle_empty_masks, with_added_classes
-from monai_surg.data.reading.layout import MASK_FOLDERS, Layout, Reading, entries, folders, named
+from monai_surg.data.reading.layout import MASK_FOLDERS, Layout, Reading, entries, files_near, folders, named
 from monai_surg.data.reading.unread import TABLE, explain_unread, frames_passed_over, passed_over
 from monai_surg.data.roster import Roster
 from monai_surg.data.split_file import apply_split_file
@@ -30,7 +31,7 @@ _DECLARED = [
     import_module(f"{layouts.__name__}.{found.name}").LAYOUT for found in pkgutil.iter_modules(layouts.__path__)
 ]
 LAYOUTS: dict[str, Layout] = {layout.name: layout for layout in sorted(_DECLARED, key=lambda layout: layout.order)}
-_FOLDERS_TRIED = 8
+_MOST_TRIED = 8
 _FRAMES = rf"(?i)({'|'.join(map(re.escape, FRAME_SUFFIXES))}|classes\.json|\.[ct]sv)$"
 
 Data = str | Path | Sequence[str | Path]
@@ -117,7 +118,7 @@ def _recognise(root: Path, reading: Reading) -> tuple[Path, Layout]:
 
 def _no_layout(root: Path) -> UserError:
     """Say what was found in place of a known layout."""
-    for below in folders(root)[:_FOLDERS_TRIED]:
+    for below in folders(root)[:_MOST_TRIED]:
         if name := next((name for name, layout in LAYOUTS.items() if layout.recognises(below)), None):
             return UserError(
                 f"{root} is in no known layout, but {below} is in the {name} layout. Give that folder as the data, "
@@ -125,8 +126,7 @@ def _no_layout(root: Path) -> UserError:
             )
     if any(walk_files(root, FRAME_SUFFIXES)) or explain_unread(root):
         return _no_masks(root)
-    if root.is_file() and root.suffix.lower() == ".json":
-        read_document(root)  # which names the fault, if it is not even JSON
+    _refuse_damaged(root)
     return UserError(
         f"{root} is in no known layout. Give a folder with images/<patient>/ and masks/<patient>/, or unpacked data "
         f"in one of the layouts {', '.join(LAYOUTS)}."
@@ -165,6 +165,7 @@ def _no_masks(root: Path, *, only_boxes: bool = False) -> UserError:
         )
     if found := explain_unread(root):
         return UserError(found)
+    _refuse_damaged(root)
     if others := passed_over(root, (), {_FRAMES: ""}):
         return UserError(
             f"{others[0]} No masks were found. If those files hold annotations, export them as COCO, or as PNG masks "
@@ -174,6 +175,13 @@ def _no_masks(root: Path, *, only_boxes: bool = False) -> UserError:
         f"{root} has no masks. Outline a few frames of at least two patients (`monai-surg label` helps), and put them "
         "in masks/<patient>/ beside images/<patient>/. Video without masks is given as the unlabelled data."
     )
+
+
+def _refuse_damaged(root: Path) -> None:
+    """An export that was cut short or edited is in no layout. Reading it names the fault."""
+    for suffix, read in ((".json", read_document), (".xml", read_xml)):
+        for path in files_near(root, suffix)[:_MOST_TRIED]:
+            read(path)
 
 
 def _distinct(records: Sequence[Record], root: Path, reading: Reading) -> list[Record]:

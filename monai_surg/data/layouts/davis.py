@@ -10,7 +10,7 @@ from monai_surg.data.reading.class_lists import meaning
 from monai_surg.data.reading.layout import Layout, Reading, folders, named, split_lists, with_listed_splits
 from monai_surg.data.reading.mask_values import listed_classes, name_values
 from monai_surg.data.reading.pairing import Files, by_name, pair
-from monai_surg.data.tables import read_document
+from monai_surg.data.tables import read_document, well_formed
 from monai_surg.errors import UserError
 from monai_surg.media.images import IGNORE, IMAGE_SUFFIXES, list_files, walk_files
 
@@ -72,15 +72,16 @@ def _with_categories(records: list[Record], home: Path, reading: Reading) -> lis
     """Name each video's objects from YouTube-VOS's `meta.json`, if there is one."""
     for path in named(home, "meta.json"):
         reading.mark_read(path)
-        tables = {
-            video: {0: BACKGROUND} | {int(n): meaning(item["category"]) for n, item in listed["objects"].items()}
-            for video, listed in read_document(path)["videos"].items()
-        }
-        covers = classes_of(name for table in tables.values() for name in table.values())
-        return [
-            replace(r, mask=replace(r.mask, values=tables[r.image.parent.name], covers=covers)) if r.mask else r
-            for r in records
-        ]
+        with well_formed(path, "YouTube-VOS's list of objects"):
+            tables = {
+                video: {0: BACKGROUND} | {int(n): meaning(item["category"]) for n, item in listed["objects"].items()}
+                for video, listed in read_document(path)["videos"].items()
+            }
+            covers = classes_of(name for table in tables.values() for name in table.values())
+            return [
+                replace(r, mask=replace(r.mask, values=tables[r.image.parent.name], covers=covers)) if r.mask else r
+                for r in records
+            ]
     return records
 
 

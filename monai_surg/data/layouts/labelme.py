@@ -22,6 +22,7 @@ from monai_surg.errors import collecting
 from monai_surg.media.images import IMAGE_SUFFIXES, list_files, name_below, walk_files
 
 _SIGNS = (re.compile(rb'"shapes"\s*:\s*\['), re.compile(rb'"image(Path|Height|Data)"\s*:'))
+_NO_OUTLINES = ("rectangle", "oriented_rectangle", "rotation", "line", "linestrip", "point", "points", "polygon")
 _FILES_TRIED = 50
 _JSON_FOLDERS = ("annotations", "ann", "labels", "json", "jsons", "labelme")
 
@@ -39,7 +40,9 @@ def read(root: Path, reading: Reading) -> Catalogue:
     finder = FrameFinder(root)
     beside = {path.parent / name_below(path, path.parent): path for path in finder.stills}
     drawings, missing = [], []
-    for path in filter(_is_labelme, list_files(root, frozenset({".json"}))):
+    for path in list_files(root, frozenset({".json"})):
+        if not (_is_labelme(path) or finder.still(_frame_name(path, root))):  # a frame's own file may be damaged
+            continue
         reading.mark_read(path)
         with collecting(reading.problems), well_formed(path, "a LabelMe file"):
             document = read_document(path)
@@ -49,7 +52,7 @@ def read(root: Path, reading: Reading) -> Catalogue:
                 missing.append(path.name)
                 continue
             size = document.get("imageHeight"), document.get("imageWidth")
-            shapes = [(str(shape["label"]), _outline(shape)) for shape in document["shapes"]]
+            shapes = [(shape["label"].strip(), _outline(shape)) for shape in document["shapes"]]
             shape = (int(size[0]), int(size[1])) if all(size) else None
             drawings.append(Drawing(Record("", "", image), path, shape, shapes))
     report_missing(root, missing, "Put each frame beside its JSON file, under the same name.", reading)
@@ -65,12 +68,16 @@ def _find(path: Path, written: str, finder: FrameFinder) -> Path | None:
     stated = Path(os.path.normpath(path.parent / PureWindowsPath(written).as_posix()))
     if stated.suffix.lower() in IMAGE_SUFFIXES and stated.is_file():
         return stated
-    above = [part for part in path.relative_to(finder.home).parts[:-1] if part.lower() not in _JSON_FOLDERS]
-    return finder.still("/".join([*above, path.stem])) or finder.still("/".join([*above, stated.name]))
+    name = _frame_name(path, finder.home)
+    return finder.still(name) or finder.still(f"{name.rpartition('/')[0]}/{stated.name}")
+
+
+def _frame_name(path: Path, root: Path) -> str:
+    return "/".join(part for part in name_below(path, root).split("/") if part.lower() not in _JSON_FOLDERS)
 
 
 def _outline(shape: dict[str, Any]) -> Any:
-    kind, points = shape.get("shape_type") or "polygon", shape["points"]
+    kind, points = (shape.get("shape_type") or "polygon").strip().lower(), shape["points"]
     if kind == "polygon" and len(points) > 2:
         return {"corners": points}
     if kind == "circle":
@@ -78,6 +85,8 @@ def _outline(shape: dict[str, Any]) -> Any:
         return {"circle": [x - radius, y - radius, x + radius, y + radius]}
     if kind == "mask":
         return {"png": shape["mask"], "origin": [int(number) for number in points[0]]}
+    if kind not in _NO_OUTLINES:
+        raise ValueError(f"'{kind}' is no kind of shape")
     return None
 
 

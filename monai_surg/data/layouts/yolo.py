@@ -48,7 +48,9 @@ def read(root: Path, reading: Reading) -> Catalogue:
         else:
             shared += _drawings(images, labels, root_names, root_listing, reading)
     if shared and not root_listing:
-        reading.notes.append(f"{root} has no data.yaml, so its classes go by number. List them there, under 'names'.")
+        reading.notes.append(
+            f"{root} has no data.yaml or classes.txt, so its classes go by number. List their names in one."
+        )
     found, own = annotate(shared, outlined_labels(shared, root_names.values()), root, reading)
     records = [replace(r, name=r.name.replace("/images/", "/", 1)) for r in named_by_path(records + found, root)]
     records = _with_splits(with_folder_splits(records), root, settings, reading)
@@ -81,6 +83,8 @@ def _class_names(root: Path, reading: Reading) -> tuple[dict[str, Any], dict[int
     """Return the settings in the YAML file, the name of each class's number, and the file that gave the names."""
     found = {path: read_yaml(path) for path in entries(root) if path.suffix.lower() in (".yaml", ".yml")}
     found = {path: settings for path, settings in found.items() if "names" in settings}
+    if not found and (bare := named(root, "data.yaml")):
+        raise UserError(f"{bare[0]} names no class. Add a line like 'names: [liver, gallbladder]'.")
     for path, settings in found.items():
         reading.mark_read(path)
         names = settings["names"]

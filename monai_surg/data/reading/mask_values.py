@@ -12,9 +12,9 @@ from monai_surg.data.frames import frame_shape
 from monai_surg.data.masks import show_values
 from monai_surg.data.options import how_to_set
 from monai_surg.data.reading.class_lists import meaning, parse_class_list, value_table
-from monai_surg.data.reading.layout import Reading, folders, named
+from monai_surg.data.reading.layout import Reading, folders, named, peek
 from monai_surg.data.survey import MaskSummary, survey_masks
-from monai_surg.data.tables import NoHeaderError, read_document, read_table
+from monai_surg.data.tables import read_document, read_table
 from monai_surg.errors import UserError, collecting, suggest
 from monai_surg.media.images import COLOUR, IGNORE, read_palette, suffix_of
 from monai_surg.media.limits import require_few_classes
@@ -33,7 +33,7 @@ def listed_classes(root: Path, reading: Reading | None = None) -> Table | None:
     tables = {}
     homes = [root, *(folder for below in folders(root) for folder in (below, *folders(below)))]
     for path in filter(Path.is_file, (home / "_classes.csv" for home in homes)):
-        with suppress(NoHeaderError):  # for classification, the file lists frames
+        if not peek(path).lstrip().startswith(b"filename"):  # as it does in an export for classification
             tables[path] = _read_class_table(path)
             if tables[path] != next(iter(tables.values())):
                 raise UserError(

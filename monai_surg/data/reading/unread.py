@@ -42,7 +42,7 @@ _FORMATS = (
     _Format(
         "SAM's JSON, which has no classes", r"\.json$", JSON_START + rb'\{\s*"image"\s*:\s*\{[^{}]*"image_id"', _AS_COCO
     ),
-    _Format("the VGG Image Annotator's", r"\.(json|csv)$", rb"_via_|shape_attributes", _AS_COCO),
+    _Format("the VGG Image Annotator's", r"\.(json|csv)$", rb'"_via_|shape_attributes', _AS_COCO),
     _Format("V7 Darwin's JSON", r"\.json$", rb'"schema_ref"\s*:|darwin\.v7labs', _AS_COCO),
     _Format("Encord's JSON", r"\.json$", rb'"label_hash"\s*:', _AS_COCO),
     _Format("Labelbox's export", r"\.(nd)?json$", rb'"data_row"\s*:|"Labeled Data"\s*:', _AS_PNG),

@@ -77,6 +77,26 @@ def test_labelme_circles_boxes_and_frames_without_a_file(tmp_path):
     assert (labels == 1).sum() == pytest.approx(np.pi * 10.5**2, rel=0.03)
 
 
+@pytest.mark.parametrize(
+    ("write", "name", "content", "message"),
+    [
+        (tool_exports.labelme, "annotations/video01/f0.json", "", "not valid JSON"),
+        (
+            tool_exports.labelme,
+            "annotations/video01/f0.json",
+            {"shapes": [{"label": "a", "points": [], "shape_type": "blob"}]},
+            "'blob'",
+        ),
+        (tool_exports.yolo, "data.yaml", "", "names no class"),
+        (tool_exports.roboflow_masks, "train/_classes.csv", "Pixel Value\n0\n1", "no header"),
+    ],
+)
+def test_a_damaged_file_is_not_passed_over(tmp_path, write, name, content, message):
+    text(write(tmp_path) / name, content)
+    with pytest.raises(UserError, match=f"{name}.*{message}"):
+        read_catalogue(tmp_path)
+
+
 def test_masks_win_over_the_shapes_that_they_were_made_from(tmp_path):
     catalogue = read_catalogue(tool_exports.labelme(exports.plain(tmp_path)))
     assert catalogue.layout == "plain folders"

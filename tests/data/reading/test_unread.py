@@ -27,6 +27,7 @@ from tests.exports import KEYS, picture, save, text
         ("task-1-annotation-1-by-1-tag-liver-0.png", "", "brush layers"),
         ("a.npy", "", "an array. Save each frame's mask as a PNG"),
         ("export.zip", "", "an archive. Unpack it"),
+        ("project.json", "", "project.json is not valid JSON"),
         ("a.outline", "", "a.outline.*If those files hold annotations"),
     ],
 )
