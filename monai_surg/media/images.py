@@ -196,8 +196,8 @@ def read_values(path: Path, index: int | None = None, *, colours: bool = False, 
         if not colours and _is_black_and_white(palette):
             pixels = np.isin(np.asarray(image), [place for place, colour in enumerate(palette) if colour == _WHITE])
         else:
-            pixels = np.asarray(image.convert("RGB") if colours or (palette and not indices) else image)
-        return _as_values(path, np.atleast_3d(pixels), colours)
+            pixels = np.array(image.convert("RGB") if colours or (palette and not indices) else image)
+    return _as_values(path, np.atleast_3d(pixels), colours)
 
 
 def read_palette(path: Path) -> list[tuple[int, ...]]:
@@ -298,7 +298,7 @@ def _as_values(path: Path, pixels: np.ndarray, colours: bool) -> np.ndarray:
         pixels, alpha = pixels[..., :-1], pixels[..., -1]
         if alpha.min() < alpha.max() and (pixels == pixels[0, 0]).all():  # painted on a transparent layer
             return np.array(alpha, order="C")
-    first = np.array(pixels[..., 0], order="C")
+    first = np.ascontiguousarray(pixels[..., 0])
     if not colours and all(np.array_equal(first, pixels[..., channel]) for channel in range(1, pixels.shape[2])):
         return first
     red, green, blue = (pixels[..., channel % pixels.shape[2]].astype(np.int32, order="C") for channel in range(3))

@@ -1,25 +1,31 @@
-"""Time `check` on each annotation tool's export of n and of 10 n frames, with an empty cache, by CPU time.
-
-python scripts/benchmarks/formats.py [n]
-"""
+"""`monai-surg check` on each annotation tool's export: CPU time a frame, and its growth from 200 to 2,000 frames."""
 
 import json
 import os
-import sys
 import tempfile
 import time
+from collections.abc import Iterator
 from pathlib import Path
 
 import cv2
 import numpy as np
 
+from benchmarks import Figure
 from monai_surg.data import check_data
 
 H, W = 144, 256
 FRAMES_OF_A_PATIENT = 20
 
 
-def write(root: Path, layout: str, count: int) -> None:
+def measure(data: Path, scratch: Path) -> Iterator[Figure]:
+    _milliseconds_a_frame(scratch, "coco", 2 * FRAMES_OF_A_PATIENT)  # pays for the imports
+    for layout in ("plain", "coco", "cvat_xml", "label_studio", "labelme", "yolo"):
+        small, large = (_milliseconds_a_frame(scratch, layout, count) for count in (200, 2000))
+        yield Figure(f"check of {layout}, {W}x{H}", large, "ms a frame")
+        yield Figure(f"{layout}, time a frame, larger over smaller", large / small, "x", at_most=1.25)
+
+
+def _write(root: Path, layout: str, count: int) -> None:
     """Write frames of random tissue, each with one triangle of its own."""
 
     def text(name: str, content: object) -> None:
@@ -63,19 +69,12 @@ def write(root: Path, layout: str, count: int) -> None:
         text(*documents[layout])
 
 
-def milliseconds_a_frame(layout: str, count: int) -> float:
-    with tempfile.TemporaryDirectory() as folder:
+def _milliseconds_a_frame(scratch: Path, layout: str, count: int) -> float:
+    with tempfile.TemporaryDirectory(dir=scratch) as folder:
         os.environ["MONAI_SURG_CACHE"] = f"{folder}/cache"
-        write(Path(folder) / "data", layout, count)
+        _write(Path(folder) / "data", layout, count)
         started = time.process_time()
         report = check_data(Path(folder) / "data", classes="liver")
-        assert (report["masks"], report["problems"]) == (count, []), report["problems"]
+        if report["masks"] != count or report["problems"]:
+            raise RuntimeError(f"check found {report['masks']} masks and the problems {report['problems'][:3]}")
         return 1000 * (time.process_time() - started) / count
-
-
-if __name__ == "__main__":
-    small = int(sys.argv[1]) if sys.argv[1:] else 200
-    milliseconds_a_frame("coco", 2 * FRAMES_OF_A_PATIENT)  # pays for the imports
-    print(f"{'ms a frame':14}{small:>8}{10 * small:>8}")
-    for name in ("plain", "coco", "cvat_xml", "label_studio", "labelme", "yolo"):
-        print(f"{name:14}" + "".join(f"{milliseconds_a_frame(name, count):8.2f}" for count in (small, 10 * small)))

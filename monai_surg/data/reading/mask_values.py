@@ -94,6 +94,8 @@ def name_values(
 
 def held_values(masks: Sequence[Annotation]) -> list[set[int]]:
     """Return the values that each mask holds, or none where it cannot be read."""
+    if not masks:
+        return []
     distinct = {(mask.path, mask.kind, mask.detail): mask for mask in masks}  # a video's empty frames are all alike
     found = dict(zip(distinct, survey_masks(list(distinct.values())), strict=True))
     summaries = (found[mask.path, mask.kind, mask.detail] for mask in masks)
