@@ -104,6 +104,15 @@ def find_field(frame: np.ndarray, crop: Crop | None = None) -> FieldOfView:
     return _given(crop, (frame.shape[1], frame.shape[2])) if crop else _look(frame).field
 
 
+def shareable(frame: np.ndarray, field: FieldOfView) -> np.ndarray:
+    """Return a copy of a still with a black surround, also where it is too dark for its field to be found."""
+    found = search(frame)
+    if found.sure or field.circle:
+        return field.blank(frame)
+    solid = cv2.resize(found.solid.view(np.uint8), field.shape[::-1], interpolation=cv2.INTER_NEAREST_EXACT)
+    return keep(frame, field.mask() & solid.view(bool))
+
+
 def _given(crop: Crop, shape: tuple[int, int]) -> FieldOfView:
     height, width = shape
     if crop.circle:

@@ -32,6 +32,7 @@ class Search(NamedTuple):
         circle: the centre's y and x, and the radius.
         sure: whether enough of the boundary was seen. A dark frame hides it.
         lit: on the `GRID`, where the frame clearly shows picture.
+        solid: on the `GRID`, where it shows anything but its surround's colours and writing on them.
         tissue: the share of the picture that is reddish.
     """
 
@@ -39,6 +40,7 @@ class Search(NamedTuple):
     circle: list[Array]
     sure: Array
     lit: Array
+    solid: Array
     tissue: Array
 
 
@@ -116,6 +118,7 @@ def search(frame: Array, xp: Any = np) -> Search:
         [y, x, xp.where(found & is_round, radius, zero + NO_CIRCLE)],
         found & ((is_round & surely_round) | (~is_round & (framed == 4))),
         contrast > 3 * _TOLERANCE,
+        solid > 0,
         (tissue * inside).sum() / (shown.sum() + 1),
     )
 

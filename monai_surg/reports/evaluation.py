@@ -19,6 +19,7 @@ from monai_surg.inference.evaluation.scorer import Scorer
 from monai_surg.inference.evaluation.scores import PER_FRAME, Scores
 from monai_surg.inference.runs.run import Run
 from monai_surg.media.drawing import PALETTE, draw_mask
+from monai_surg.media.field_of_view import shareable
 from monai_surg.reports.glossary import BAND, counted, label, with_unit
 from monai_surg.reports.methods import Methods
 from monai_surg.reports.names import UNNAMED, public_name
@@ -50,8 +51,7 @@ AGREEMENT = Wording("Agreement of two annotators", "Outlined by both", "By the f
 
 def read_blanked(record: Record) -> np.ndarray:
     """A frame without what surrounds the scope's picture, where a recorder may print a name."""
-    frame, field = read_view(record)
-    return field.blank(frame)
+    return shareable(*read_view(record))
 
 
 def evaluation_report(

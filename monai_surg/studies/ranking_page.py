@@ -21,7 +21,7 @@ from monai_surg.inference.evaluation.evaluator import read_ahead
 from monai_surg.inference.evaluation.scorer import Scorer, in_common, outputs_of, scored_classes
 from monai_surg.inference.predictor import Prediction, Predictor
 from monai_surg.media.drawing import draw_heatmap, draw_mask
-from monai_surg.media.field_of_view import FieldOfView
+from monai_surg.media.field_of_view import FieldOfView, shareable
 from monai_surg.metrics.overlap import pixel_counts
 from monai_surg.progress import track
 from monai_surg.reports.names import distinct_names
@@ -82,7 +82,7 @@ def prepare_ranking(
     study, shown, key = secrets.token_hex(8), [], {}
     for record in chosen:
         frame, field = read_view(record)
-        frame, item = field.blank(frame), secrets.token_hex(4)
+        frame, item = shareable(frame, field), secrets.token_hex(4)
         order = {secrets.token_hex(4): m for m in secrets.SystemRandom().sample(range(len(runs)), len(runs))}
         overlays = [
             {"id": option, "src": picture_uri(panel.draw(m, frame, field, style))} for option, m in order.items()

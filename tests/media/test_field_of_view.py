@@ -6,7 +6,7 @@ from hypothesis import strategies as st
 
 from monai_surg.errors import UserError
 from monai_surg.media.crop import Crop
-from monai_surg.media.field_of_view import Box, FieldOfView, FieldTracker, find_field, track_video
+from monai_surg.media.field_of_view import Box, FieldOfView, FieldTracker, find_field, shareable, track_video
 from monai_surg.media.video import frame_times, read_video_frames
 from monai_surg.media.video_writer import VideoWriter
 from tests.recorders import SURROUNDS, disc, on_canvas, through_scope, tissue
@@ -76,6 +76,14 @@ def test_a_frame_without_a_surround_is_kept_whole():
 def test_blanking_keeps_the_picture_and_nothing_else():
     frame = on_canvas(tissue(5), "settings")
     assert np.array_equal(find_field(frame).blank(frame), on_canvas(tissue(5), "black"))
+
+
+def test_a_name_beside_an_unlit_picture_is_not_shared():
+    for surround in ("caption", "settings"):
+        frame = on_canvas(tissue(0) * 0, surround)
+        assert find_field(frame).blank(frame).any() and not shareable(frame, find_field(frame)).any()
+    frame = tissue(0).transpose(2, 0, 1)
+    assert np.array_equal(shareable(frame, find_field(frame)), frame)
 
 
 def test_a_field_holds_still_through_dark_frames_and_follows_a_zoom():

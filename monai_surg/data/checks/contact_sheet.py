@@ -9,7 +9,7 @@ import numpy as np
 from PIL import Image, ImageDraw, ImageFont
 
 from monai_surg.data.catalogue import Catalogue, Record
-from monai_surg.data.frames import read_frame
+from monai_surg.data.frames import read_view
 from monai_surg.data.masks import read_labels
 from monai_surg.data.splits import by_patient, shuffled
 from monai_surg.errors import collecting
@@ -58,12 +58,14 @@ def _choose(records: list[Record], classes: Sequence[str], pixels: Mapping[str, 
 
 def _tile(record: Record, classes: Sequence[str]) -> Image.Image:
     assert record.mask
-    frame = read_frame(record)
+    frame, field = read_view(record)
     _, height, width = frame.shape
     labels = read_labels(record.mask, classes, (height, width))
     scale = min(_WIDTH / width, _HEIGHT / height)
     size = (max(round(width * scale), 1), max(round(height * scale), 1))
     small = cv2.resize(np.ascontiguousarray(frame.transpose(1, 2, 0)), size, interpolation=cv2.INTER_AREA)
+    edge = cv2.morphologyEx(field.mask(size[::-1]).astype(np.uint8), cv2.MORPH_GRADIENT, np.ones((2, 2), np.uint8))
+    small[edge > 0] = 200  # the field of view
     drawn = draw_mask(
         small.transpose(2, 0, 1), cv2.resize(labels, size, interpolation=cv2.INTER_NEAREST_EXACT), fill=True
     )

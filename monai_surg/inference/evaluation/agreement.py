@@ -18,6 +18,7 @@ from monai_surg.errors import UserError, suggest
 from monai_surg.inference.evaluation.evaluator import SCORING_THREADS
 from monai_surg.inference.evaluation.scorer import Row, Scorer, Together
 from monai_surg.inference.evaluation.scores import Scores
+from monai_surg.media.field_of_view import shareable
 from monai_surg.media.images import COLOUR, IGNORE, IMAGE_SUFFIXES, list_files, name_below, read_values
 from monai_surg.metrics.boundary import TOLERANCE
 from monai_surg.progress import track
@@ -88,8 +89,7 @@ class Agreement:
         """A frame with its surround blanked, or plain grey where both sides have masks alone."""
         for each in (record, self._second[record.name]):
             if each.mask and each.image != each.mask.path:
-                frame, field = read_view(each)
-                return field.blank(frame)
+                return shareable(*read_view(each))
         return np.full((3, *self.read(record).shape), 64, np.uint8)
 
     def scores(self) -> Scores:
