@@ -23,7 +23,7 @@ from monai_surg.threads import READERS, in_threads
 T = TypeVar("T")
 R = TypeVar("R")
 
-_FILE = "summaries-5.sqlite"  # raise the number whenever a summary of the same file would change
+_FILE = "summaries-6.sqlite"  # raise the number whenever a summary of the same file would change
 _MOST_ROWS = 400_000
 _BATCH = 32
 _SAVED_EVERY = 4096

@@ -90,11 +90,8 @@ def examine(
             shapes[record.name] = summary.shape
     _examine_masks(catalogue, shapes, findings)
 
-    copies = [
-        leak
-        for record, summary in zip(read, summaries, strict=True)
-        if isinstance(summary, FrameSummary) and (leak := index.find(record, summary.signatures))
-    ]
+    pairs = zip(read, summaries, strict=True)
+    copies = list(index.find_all([(record, s.signatures) for record, s in pairs if isinstance(s, FrameSummary)]))
     leaks: dict[tuple[str, str], dict[str, Leak]] = defaultdict(dict)
     for leak in copies or _same_videos(learnt, [*held_out, *withheld]):
         leaks[leak.copy.patient, leak.original.patient][leak.copy.where] = leak

@@ -1,7 +1,7 @@
 """Finding a held-out patient's frames, under any name or encoding, among those that a model learns from."""
 
 from collections import defaultdict
-from collections.abc import Iterable
+from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import replace
 from pathlib import Path
 from typing import NamedTuple, TypeGuard
@@ -19,8 +19,10 @@ from monai_surg.media.video import frame_times
 
 _SAME = 0.92  # re-encoded and rescaled frames score above 0.98, and frames of different patients below 0.6
 _NEAR = 0.6  # of coarse signatures; frames half a second apart mostly score above 0.8, and other patients' 0.5
+_FAINT = 0.45  # with a fast camera; it earns a closer look only as the best of its video so far
 _TABLES, _BITS = 48, 20  # a pair at 0.97 shares no bucket three times in 100,000
 _TRIED_A_BUCKET = 8
+_BATCH = 256
 _VIDEO_FRAMES = 128
 _MOST_COARSE = 32_768
 _BEST_LOOKED_AT = 6  # so the closer looks grow with the logarithm of a video's length
@@ -91,20 +93,36 @@ class HeldOutFrames:
 
     def find(self, record: Record, signatures: np.ndarray) -> Leak | None:
         """Return the leak that a frame with these signatures is, or that lies within a second of it in a video."""
-        if not (len(signatures) and self._owners):
-            return None
-        original = self._original(signatures)
-        return Leak(record, original) if original else self._look_closer(record, signatures)
+        return next(self.find_all([(record, signatures)]), None)
 
-    def _original(self, signatures: np.ndarray) -> Record | None:
-        buckets = self._buckets(signatures).ravel()
-        starts = self._sorted.searchsorted(buckets)
-        places = starts[self._sorted.take(starts, mode="clip") == buckets, None] + np.arange(_TRIED_A_BUCKET)
-        if not len(places):
-            return None
-        members = np.unique(self._members.take(places, mode="clip"))
-        similarity = _similarity(self._signatures[members], signatures)
-        return self._owners[members[similarity.argmax()]] if similarity.max() >= _SAME else None
+    def find_all(self, frames: Sequence[tuple[Record, np.ndarray]]) -> Iterator[Leak]:
+        """Like `find` for many frames, which is several times faster."""
+        for start in range(0, len(frames) if self._owners else 0, _BATCH):
+            some = frames[start : start + _BATCH]
+            originals = self._originals([signatures for _, signatures in some])
+            for number, (record, signatures) in enumerate(some):
+                if number in originals:
+                    yield Leak(record, originals[number])
+                elif len(signatures) and (leak := self._look_closer(record, signatures)):
+                    yield leak
+
+    def _originals(self, frames: Sequence[np.ndarray]) -> dict[int, Record]:
+        """The held-out record of each frame that is a copy, by its place in `frames`."""
+        queries = np.concatenate([self._signatures[:0], *frames])
+        buckets = self._buckets(queries).ravel()
+        order = np.argsort(buckets)  # sorted look-ups stay in the processor's cache
+        starts = self._sorted.searchsorted(buckets[order])
+        hits = self._sorted.take(starts, mode="clip") == buckets[order]
+        places, asked = starts[hits, None] + np.arange(_TRIED_A_BUCKET), order[hits]
+        kept, steps = np.nonzero(self._sorted.take(places, mode="clip") == buckets[asked, None])
+        pairs = np.unique(
+            asked[kept] // _TABLES * len(self._owners) + self._members.take(places[kept, steps], mode="clip")
+        )
+        rows, members = np.divmod(pairs, len(self._owners))
+        similarity = np.einsum("ij,ij->i", _unit(queries)[rows], _unit(self._signatures[members]))
+        frame_of = np.repeat(np.arange(len(frames)), [len(signatures) for signatures in frames])
+        same = sorted(np.flatnonzero(similarity >= _SAME), key=similarity.__getitem__)
+        return {int(frame_of[rows[pair]]): self._owners[members[pair]] for pair in same}
 
     def _look_closer(self, record: Record, signatures: np.ndarray) -> Leak | None:
         from_video = record.frame is not None
@@ -117,15 +135,17 @@ class HeldOutFrames:
             return None
         scores = (coarse(signatures) @ vectors.T).max(0)
         score, best = float(scores.max()), self._looked_at[record.image if from_video else record.patient]
-        if score < _NEAR or (len(best) >= _BEST_LOOKED_AT and score <= best[0]):
+        among_the_best = score >= _NEAR and (len(best) < _BEST_LOOKED_AT or score > best[0])
+        if not among_the_best and score <= max([_FAINT, *best]):
             return None
         best[:] = sorted([*best, score])[-_BEST_LOOKED_AT:]
-        for neighbour, theirs in self._around(record if from_video else self._owners[rows[scores.argmax()]]):
-            if from_video and (original := self._original(theirs)):
-                return Leak(neighbour, original)
-            if not from_video and _similarity(theirs, signatures).max() >= _SAME:
-                return Leak(record, neighbour)
-        return None
+        if from_video:
+            around = self._around(record)
+            originals = self._originals([theirs for _, theirs in around])
+            return next((Leak(around[number][0], original) for number, original in reversed(originals.items())), None)
+        around = self._around(self._owners[rows[scores.argmax()]])
+        same = (neighbour for neighbour, theirs in around if (_unit(theirs) @ _unit(signatures).T).max() >= _SAME)
+        return next((Leak(record, neighbour) for neighbour in same), None)
 
     def _around(self, record: Record) -> list[tuple[Record, np.ndarray]]:
         """The frames of a video or a stack that are near in time to this one, with their signatures."""
@@ -139,9 +159,9 @@ class HeldOutFrames:
         return [(frame, summary.signatures) for frame, summary in pairs if is_distinctive(summary, frame)]
 
     def _buckets(self, some: np.ndarray) -> np.ndarray:
-        sides = (some.astype(np.float32) @ self._planes > 0).reshape(-1, _TABLES, _BITS)
-        codes = (sides @ (1 << np.arange(_BITS)).astype(np.float32)).astype(np.int32)
-        return codes + (np.arange(_TABLES, dtype=np.int32) << _BITS)
+        sides = (some.astype(np.float32) @ self._planes > 0).astype(np.float32)
+        codes = (sides.reshape(-1, _BITS) @ (1 << np.arange(_BITS)).astype(np.float32)).astype(np.int32)
+        return codes.reshape(-1, _TABLES) + (np.arange(_TABLES, dtype=np.int32) << _BITS)
 
 
 def is_distinctive(summary: FrameSummary | UserError, record: Record) -> TypeGuard[FrameSummary]:
@@ -154,9 +174,6 @@ def is_distinctive(summary: FrameSummary | UserError, record: Record) -> TypeGua
     return isinstance(outlined, MaskSummary) and any(mask.values.get(value) != BACKGROUND for value in outlined.counts)
 
 
-def _similarity(some: np.ndarray, others: np.ndarray) -> np.ndarray:
-    """The cosine similarity of each of some signatures to the nearest of the others."""
-    first, second = (
-        rows / np.linalg.norm(rows, axis=1, keepdims=True) for rows in (some.astype("f4"), others.astype("f4"))
-    )
-    return (first @ second.T).max(1)
+def _unit(signatures: np.ndarray) -> np.ndarray:
+    rows = signatures.astype(np.float32)
+    return rows / np.sqrt(np.einsum("ij,ij->i", rows, rows))[:, None]

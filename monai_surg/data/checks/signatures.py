@@ -17,8 +17,7 @@ _WINDOW = 2.6  # standard deviations of the lit area: a square this wide lies in
 _DARK, _RAMP = 26, 16
 _LEAST_LIT = 0.02
 _LEAST_CONTRAST = 2.0  # grey levels; real tissue has 12 or more
-# As a player that mistakes full range for limited, or limited for full, would save it.
-_RANGES = ((219 / 255, 16.0), (255 / 219, -16 * 255 / 219))
+_GAIN, _OFFSET = 219 / 255, 16.0  # as a player that mistakes limited range for full would save a frame
 _CHORD_SHARES = (0.88, 0.94, 1.0)
 _BORDER, _ABOVE_BORDER = 32, 6
 _NEIGHBOURS = np.ones((3, 3), np.uint8)
@@ -51,24 +50,23 @@ def describe_frame(frame: np.ndarray, field: FieldOfView | None = None) -> Descr
         field: its field of view, where that is known.
     """
     grey = _thumbnail(frame)
-    box, crowded = _lit_part(grey)
+    box, flat, crowded = _lit_part(grey)
     views = [(grey, box, frame.shape)]
     if field or crowded:  # finding the field of view takes several times as long as all the rest
         field = field or find_field(frame)
         picture = field.box.crop(field.blank(frame))
         if picture.shape != frame.shape or field.circle:
             grey = _thumbnail(picture)
-            box = _lit_part(grey)[0]
+            box, flat, _ = _lit_part(grey)
             views.insert(0, (grey, box, picture.shape))
-    first = views[0][0].astype(np.float32)
+    first = grey.astype(np.float32)
     found = [_describe(first)]
     if found[0] is not None:
-        found += [_describe(np.clip(first * gain + offset, 0, 255)) for gain, offset in _RANGES]
+        if grey.min() < _DARK + _RAMP:  # only dark parts move the window
+            found.append(_describe(first * _GAIN + _OFFSET))
         found += [_describe(view.astype(np.float32)) for view, *_ in views[1:]]
         found += [_describe(part.astype(np.float32)) for view in views for part in _inscribed(*view)]
-    top, left, bottom, right = box
-    flat = _flat(grey[top:bottom, left:right]).mean() > 1 - _LEAST_TEXTURE
-    return Description(np.array([one for one in found if one is not None], np.int8).reshape(-1, LENGTH), bool(flat))
+    return Description(np.array([one for one in found if one is not None], np.int8).reshape(-1, LENGTH), flat)
 
 
 def coarse(signatures: np.ndarray) -> np.ndarray:
@@ -85,32 +83,40 @@ def hash_signatures(signatures: np.ndarray) -> np.ndarray:
 
 def _thumbnail(frame: np.ndarray) -> np.ndarray:
     grey = cv2.cvtColor(np.ascontiguousarray(frame.transpose(1, 2, 0)), cv2.COLOR_RGB2GRAY)
-    return cv2.resize(grey, _THUMBNAIL, interpolation=cv2.INTER_AREA)
+    return cv2.resize(
+        grey, _THUMBNAIL, interpolation=cv2.INTER_AREA if grey.shape[1] >= _THUMBNAIL[0] else cv2.INTER_LINEAR
+    )
 
 
-def _flat(grey: np.ndarray) -> np.ndarray:
-    return cv2.morphologyEx(grey, cv2.MORPH_GRADIENT, _NEIGHBOURS) <= 1
+def _lit_part(grey: np.ndarray) -> tuple[tuple[int, ...], bool, bool]:
+    """Return the box of the largest lit area, whether it is mostly flat, and whether something else may be around it.
+
+    That is a caption, an inset or a canvas that is not black.
+    """
+    box, stray = (0, 0, *grey.shape), 0
+    threshold = min(*_corners(grey), _BORDER) + _ABOVE_BORDER
+    if grey.min() <= threshold:
+        lit = cv2.morphologyEx((grey > threshold).view(np.uint8), cv2.MORPH_OPEN, _NEIGHBOURS)
+        if not (outlines := cv2.findContours(lit, cv2.RETR_EXTERNAL, cv2.CHAIN_APPROX_SIMPLE)[0]):
+            return box, True, False
+        largest = max(outlines, key=cv2.contourArea)
+        left, top, width, height = cv2.boundingRect(largest)
+        box = (top, left, top + height, left + width)
+        inside = cv2.dilate(cv2.fillConvexPoly(np.zeros_like(grey), cv2.convexHull(largest), [1]), _NEIGHBOURS)
+        stray = int(np.count_nonzero((grey > _DARK + _RAMP) > inside.view(bool)))
+    flat = cv2.morphologyEx(grey, cv2.MORPH_GRADIENT, _NEIGHBOURS) <= 1
+    within = flat[box[0] : box[2], box[1] : box[3]]
+    crowded = stray > 0.001 * grey.size or np.count_nonzero(flat & (grey > _DARK)) > _CANVAS * grey.size
+    return box, bool(np.count_nonzero(within) > (1 - _LEAST_TEXTURE) * within.size), bool(crowded)
 
 
-def _lit_part(grey: np.ndarray) -> tuple[tuple[int, ...], bool]:
-    """Return the box of the largest lit area, and whether there is a sign of captions, insets or a lit canvas."""
-    darkest = min(int(grey[[2, -3]][:, [2, -3]].min()), _BORDER)
-    lit = cv2.morphologyEx((grey > darkest + _ABOVE_BORDER).view(np.uint8), cv2.MORPH_OPEN, _NEIGHBOURS)
-    outlines = cv2.findContours(lit, cv2.RETR_EXTERNAL, cv2.CHAIN_APPROX_SIMPLE)[0]
-    if not outlines:
-        return (0, 0, *grey.shape), False
-    largest = max(outlines, key=cv2.contourArea)
-    left, top, width, height = cv2.boundingRect(largest)
-    bright = grey > _DARK + _RAMP
-    inside = cv2.dilate(cv2.fillConvexPoly(np.zeros_like(grey), cv2.convexHull(largest), [1]), _NEIGHBOURS)
-    stray = np.count_nonzero(bright > inside)
-    crowded = stray > 0.001 * grey.size or np.count_nonzero(_flat(grey) & (grey > _DARK)) > _CANVAS * grey.size
-    return (top, left, top + height, left + width), bool(crowded)
+def _corners(grey: np.ndarray) -> list[int]:
+    return [grey.item(row, column) for row in (2, -3) for column in (2, -3)]
 
 
 def _inscribed(grey: np.ndarray, box: Sequence[int], shape: Sequence[int]) -> Iterator[np.ndarray]:
     """Yield the parts of a thumbnail that are left when a circular view is cropped until no black remains."""
-    if grey[[2, -3]][:, [2, -3]].max() > _BORDER and box[3] - box[1] == grey.shape[1]:
+    if max(_corners(grey)) > _BORDER and box[3] - box[1] == grey.shape[1]:
         return
     scale = np.array(shape[1:]) / grey.shape
     middle, (up, radius) = np.add(box[:2], box[2:]) / 2, np.subtract(box[2:], box[:2]) * scale / 2
