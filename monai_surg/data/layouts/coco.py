@@ -46,7 +46,7 @@ def read(root: Path, reading: Reading) -> Catalogue:
         records += found
         classes += names
     records = with_video_samples(named_by_path(records, top))
-    if all(VIDEO_FRAME.fullmatch(record.name) and not record.patient for record in records):
+    if all(VIDEO_FRAME.fullmatch(record.name.removeprefix("default/")) and not record.patient for record in records):
         records = [replace(record, patient=top.resolve().name) for record in records]
     return Catalogue(tuple(records), classes_of(classes), "COCO")
 

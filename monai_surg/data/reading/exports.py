@@ -154,7 +154,7 @@ class FrameFinder:
 
 
 def _parts(name: str) -> tuple[str, ...]:
-    *above, last = name.casefold().split("/")
+    *above, last = name.casefold().replace(" ", "_").split("/")  # as Label Studio names an upload
     return *(part for part in above if part not in (*IMAGE_FOLDERS, "default", "data", "", ".", "..")), last
 
 

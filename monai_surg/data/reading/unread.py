@@ -11,9 +11,10 @@ from typing import NamedTuple
 
 from monai_surg.data.catalogue import Record
 from monai_surg.data.frames import frame_count, is_video
+from monai_surg.data.masks import count_values
 from monai_surg.data.reading.layout import JSON_START, folders, peek
 from monai_surg.errors import UserError, some_of
-from monai_surg.media.images import IMAGE_SUFFIXES, name_below, suffix_of, walk_files
+from monai_surg.media.images import IMAGE_SUFFIXES, name_below, read_values, suffix_of, walk_files
 from monai_surg.media.video import VIDEO_SUFFIXES
 from monai_surg.media.video_index import index_video
 
@@ -31,6 +32,7 @@ _AS_COCO = "Export it as COCO, with the images."
 _AS_PNG = "Save each frame's mask as a PNG of class numbers, in masks/<patient>/ beside images/<patient>/."
 _FROM_STUDIO = "Export the project as JSON, and put that file beside the frames."
 _FROM_CVAT = "Export it from CVAT as 'CVAT for images', with 'Save images'."
+_IN_LABELS = "If it holds polygons, put those files in labels/ and the frames in images/, side by side."
 _FORMATS = (
     _Format("an archive", r"\.(zip|tar|tgz|tar\.gz|7z|rar)$", b"", "Unpack it, and give the folder."),
     _Format("Label Studio's export of brush layers", r"^task-\d+-annotation-.*\.(png|npy)$", b"", _FROM_STUDIO),
@@ -51,6 +53,8 @@ _FORMATS = (
     _Format("a Supervisely video project", r"\.json$", rb'"framesCount"\s*:', "Convert it to an images project."),
     _Format("a list of COCO results", r"\.json$", JSON_START + rb'\[\s*\{[^{}]*"(image|category)_id"', _AS_COCO),
     _Format("Pascal VOC's or LabelMe's XML", r"\.xml$", rb"<annotation[\s>]", _AS_COCO),
+    _Format("YouTube-VIS's JSON", r"\.json$", rb'"segmentations"\s*:\s*\[', _AS_PNG),
+    _Format("YOLO's text, outside a folder of labels", r"\.txt$", rb"\A\d+( [01]\.\d+){4}", _IN_LABELS),
     _Format("a table of boxes", r"\.csv$", rb"\A[^\n]*\bxmin\b", _AS_COCO),
     _Format("TFRecord", r"\.tfrecords?$", b"", _AS_COCO),
     _Format("an array", r"\.(np[yz]|mat|h5|hdf5|pkl)$", b"", _AS_PNG),
@@ -66,6 +70,8 @@ _NO_DATA = re.compile(
 )
 TABLE = r"(?i)^[^/]*\.[ct]sv$"
 """A table at the top of a folder, which the roster reads or remarks on."""
+_MOST_SIBLINGS = 6
+_MOST_MASK_VALUES = 40
 _EXAMINED = 20  # files of each suffix whose content is looked at
 
 
@@ -89,8 +95,8 @@ def explain_unread(root: Path) -> str | None:
     ]
     if twins := next(_twin_folders(root), None):
         return (
-            f"{twins[0]} and {twins[1]} hold pictures of the same names, and no layout knows those folders. "
-            "If they are frames and their masks, rename them images and masks."
+            f"{twins[1]} seems to hold the masks of {twins[0]}, but no layout knows those folders. "
+            "Rename them masks and images."
         )
     if found:
         path, what = min(found, key=lambda item: item[1].startswith(("an archive", "a kind of")))
@@ -99,16 +105,22 @@ def explain_unread(root: Path) -> str | None:
 
 
 def _twin_folders(folder: Path, depth: int = 2) -> Iterator[tuple[Path, Path]]:
-    """Yield sibling folders whose pictures share their names, unless they are numbered, as patients' folders are."""
+    """Yield sibling folders whose first pictures have one name, and look like a frame and its mask."""
     below = folders(folder)
-    first: dict[frozenset[str], Path] = {}
-    for each in below if len(below) <= 4 else ():
-        paths = map(Path, islice(walk_files(each, IMAGE_SUFFIXES), 1))
-        names = frozenset(name_below(path, each) for path in paths)
-        if names and not re.search(r"\d", each.name) and (other := first.setdefault(names, each)) != each:
-            yield other, each
+    first: dict[str, tuple[Path, Path]] = {}
+    for each in below if len(below) <= _MOST_SIBLINGS else ():
+        for path in map(Path, islice(walk_files(each, IMAGE_SUFFIXES), 1)):
+            other, twin = first.setdefault(name_below(path, each), (each, path))
+            if other != each and _is_mask(path) != _is_mask(twin):
+                yield (other, each) if _is_mask(path) else (each, other)
     for each in below if depth else ():
         yield from _twin_folders(each, depth - 1)
+
+
+def _is_mask(path: Path) -> bool:
+    with suppress(UserError):
+        return len(count_values(read_values(path))) <= _MOST_MASK_VALUES
+    return False
 
 
 def passed_over(folder: Path, used: Collection[str], reasons: Mapping[str, str] | None = None) -> list[str]:

@@ -1,4 +1,5 @@
 import json
+import shutil
 
 import numpy as np
 import pytest
@@ -11,7 +12,7 @@ from monai_surg.errors import UserError
 from monai_surg.losses.partial import merge_uncovered
 from monai_surg.media import limits
 from monai_surg.media.video_writer import write_video
-from tests import exports
+from tests import exports, tool_exports
 from tests.exports import KEYS, H, W, labels_of, save, text, truth
 
 
@@ -81,6 +82,25 @@ def test_a_class_that_is_partly_outlined_costs_a_perfect_prediction_nothing(tmp_
     merged = merge_uncovered(perfect, torch.tensor([True, True, False]).view(1, 3, 1, 1))
     labels = torch.from_numpy(read_labels(mask, exports.CLASSES)).long()[None]
     assert torch.nn.functional.cross_entropy(merged, labels) == pytest.approx(0, abs=1e-6)
+
+
+def test_coco_exports_of_videos_as_separate_data_sets(tmp_path):
+    catalogue = read_catalogue(sorted(tool_exports.coco_for_each_video(tmp_path).iterdir())[:2])
+    assert [record.patient for record in catalogue.records] == [patient for patient, _ in KEYS[:4]]
+
+
+def test_a_coco_file_beside_its_video(tmp_path):
+    (tool_exports.coco_for_each_video(tmp_path / "old") / "video03/recording.mkv").rename(tmp_path / "recording.mkv")
+    (tmp_path / "old/video03/annotations/instances_default.json").rename(tmp_path / "case7.json")
+    shutil.rmtree(tmp_path / "old")
+    text(tmp_path / "case8.json", exports.coco_document() | {"images": [], "annotations": []})
+    with pytest.raises(UserError, match=r"not there.*put the video in .*named like the file"):
+        read_catalogue(tmp_path)
+    (tmp_path / "recording.mkv").rename(tmp_path / "case7.mkv")
+    assert [(record.patient, record.frame) for record in read_catalogue(tmp_path).records] == [
+        ("case7", 0),
+        ("case7", 1),
+    ]
 
 
 def test_editing_one_coco_frame_changes_its_key_alone(tmp_path):

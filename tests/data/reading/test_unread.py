@@ -25,6 +25,7 @@ from tests.exports import KEYS, picture, save, text
         ("default.json", {"dm_format_version": "1.0", "categories": {}, "items": []}, "Datumaro"),
         ("out.json", [{"image_id": 1, "category_id": 1, "segmentation": []}], "COCO results"),
         ("task-1-annotation-1-by-1-tag-liver-0.png", "", "brush layers"),
+        ("a.txt", "0 0.1 0.1 0.5 0.1 0.5 0.5", "YOLO's text.*in labels/"),
         ("a.npy", "", "an array. Save each frame's mask as a PNG"),
         ("export.zip", "", "an archive. Unpack it"),
         ("project.json", "", "project.json is not valid JSON"),
@@ -40,10 +41,17 @@ def test_a_format_that_is_not_read_is_named(tmp_path, name, content, message):
 
 def test_a_folder_of_masks_under_another_name(tmp_path):
     (exports.plain(tmp_path) / "masks").rename(tmp_path / "Umrisse")
-    with pytest.raises(UserError, match=r"Umrisse and .*images hold pictures of the same names.*rename them"):
+    with pytest.raises(UserError, match=r"Umrisse seems to hold the masks of .*images.*Rename them masks"):
         read_catalogue(tmp_path)
     (tmp_path / "Umrisse").rename(tmp_path / "masks")
     assert len(read_catalogue(tmp_path).records) == len(KEYS)
+
+
+def test_two_patients_folders_are_not_taken_for_frames_and_masks(tmp_path):
+    for seed, name in enumerate(("ward", "theatre")):
+        save(tmp_path / name / "0.png", picture(seed))
+    with pytest.raises(UserError, match="has no masks"):
+        read_catalogue(tmp_path)
 
 
 def test_a_data_set_further_down_is_pointed_out(tmp_path):
