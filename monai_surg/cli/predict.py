@@ -8,9 +8,11 @@ from typing import Annotated
 
 import typer
 
+from monai_surg.cli import overlay_options as options
 from monai_surg.cli.options import Device, Json, Out, RunFolder, TrackingUri, Trust
 from monai_surg.files import require_vacant
 from monai_surg.inference.settings import PredictSettings, Style
+from monai_surg.media.crop import Crop
 
 logger = logging.getLogger(__name__)
 
@@ -19,18 +21,24 @@ def predict(
     run: RunFolder,
     source: Annotated[Path, typer.Argument(metavar="INPUT", help="A frame, a video or a folder of them.")],
     out: Out,
-    style: Annotated[Style, typer.Option(help="How to draw the prediction.")] = Style.OUTLINE,
+    style: options.Style = Style.OUTLINE,
+    classes: options.Classes = "",
+    colours: options.Colours = "",
+    opacity: options.Opacity = None,
+    crop: options.Crop = None,
+    keep_surround: options.KeepSurround = False,
+    draw_always: options.DrawAlways = False,
     legend: Annotated[bool, typer.Option(help="Name the colours in a corner.")] = True,
     overlay: Annotated[bool, typer.Option(help="Write the overlay pictures or video.")] = True,
     heatmaps: Annotated[bool, typer.Option("--heatmaps", help="Save each class's probability as a PNG.")] = False,
     masks: Annotated[bool, typer.Option("--masks", help="Save a mask for each frame of a video.")] = False,
-    smooth: Annotated[bool, typer.Option(help="Steady a video's prediction over time.")] = True,
+    smooth: options.Smooth = True,
     start: Annotated[str, typer.Option(metavar="TIME", help="Begin here: seconds, m:ss or h:mm:ss.")] = "0",
     end: Annotated[str | None, typer.Option(metavar="TIME", help="Stop here.")] = None,
     stride: Annotated[int, typer.Option(metavar="N", help="Take every nth frame of a video.")] = 1,
     intervals: Annotated[Path | None, typer.Option(metavar="CSV", help="Draw only during these times.")] = None,
     exclude: Annotated[Path | None, typer.Option(metavar="CSV", help="Do not draw during these times.")] = None,
-    runtime: Annotated[str, typer.Option(help="auto, openvino, onnxruntime or torch.")] = "auto",
+    runtime: options.Runtime = "auto",
     tracking_uri: TrackingUri = None,
     device: Device = "auto",
     trust: Trust = False,
@@ -41,6 +49,11 @@ def predict(
 
     settings = PredictSettings(
         style=style,
+        classes=options.parse_names(classes),
+        colours=options.parse_colours(colours),
+        opacity=opacity,
+        crop=Crop.parse(crop) if crop else None,
+        keep_surround=keep_surround,
         legend=legend,
         overlay=overlay,
         heatmaps=heatmaps,
@@ -58,6 +71,7 @@ def predict(
 
     predict_files.find_inputs(source)  # a mistake is answered before the model loads
     predictor = load_predictor(run, device=device, trust=trust, runtime=runtime, throughput=True)
+    predictor.withhold = not draw_always
     try:
         summary = predict_files.predict(predictor, source, out, settings)
     except KeyboardInterrupt:

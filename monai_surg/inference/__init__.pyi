@@ -11,5 +11,4 @@ from .runtime_choice import load_predictor as load_predictor
 from .settings import PredictSettings as PredictSettings
 from .settings import Style as Style
 from .spec import ModelSpec as ModelSpec
-from .video.smoothing import LivePredictor as LivePredictor
-from .video.smoothing import TemporalSmoother as TemporalSmoother
+from .video.live import LivePredictor as LivePredictor

@@ -1,13 +1,14 @@
-"""A network as an ONNX model that resizes for itself and carries a sample of the eager network's answer.
+"""A network as an ONNX model, and the graphs that runtimes make of it.
 
-image (N, 3, H, W), 0..1 -> resize -> network -> softmax -> resize back -> pred (N, classes + 1, H, W)
+The model takes "resized", (N, 3, h, w) in 0..1. It gives "scores", the (N, classes + 1, h, w) probabilities, and where
+the network has them "features" and each view's own probabilities. An export wraps this graph in others.
 """
 
 import base64
 import io
 import threading
 import warnings
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping, Sequence
 from pathlib import Path
 from typing import Any
 
@@ -22,35 +23,41 @@ from torch.overrides import TorchFunctionMode
 
 from monai_surg.data.synthetic import draw_scene
 from monai_surg.errors import UserError
-from monai_surg.inference.runtimes import Runtime, TorchRuntime, scores_and_features
+from monai_surg.inference.runtimes import import_onnxruntime
+from monai_surg.networks.features import each_view_and_features
 
-#: How far a runtime's probabilities may be from the eager network's. Masks can then differ only at ties this close.
-TOLERANCE = 1e-3
+GRAPH_VERSION = 2
+INPUT, SCORES, FEATURES = "resized", "scores", "features"
 
+_VIEWS = ("first_view", "second_view")
 _SAMPLE = "monai_surg.sample.1"
-_INNER_INPUT, _INNER_OUTPUT = "resized", "scores"
-_OUTER = "frame/"
-_OPSET = 18  # the first with an antialiased Resize
+_OPSET = 18
+_LARGEST_WEIGHT = 63  # without VNNI, a CPU adds two 8-bit products in 16 bits, which weights up to 127 would saturate
 _exporting = threading.Lock()  # the exporter keeps its state in globals
 
 
-class _Scores(nn.Module):
+class _Outputs(nn.Module):
     def __init__(self, network: nn.Module) -> None:
         super().__init__()
         self.network = network
 
-    def forward(self, image: Tensor) -> Tensor:
-        logits = self.network(image)
-        # Spelled out, since ONNX Runtime's Softmax transposes twice for any axis but the last.
-        powers = (logits - logits.amax(1, keepdim=True)).exp()
-        return powers / powers.sum(1, keepdim=True)
+    def forward(self, image: Tensor) -> tuple[Tensor, ...]:
+        return tuple(self.by_name(image).values())
+
+    def by_name(self, image: Tensor) -> dict[str, Tensor]:
+        logits, features = each_view_and_features(self.network, image)
+        outputs = dict(zip((SCORES, *_VIEWS), map(_softmax, logits), strict=False))
+        return {**outputs, FEATURES: features} if features.shape[1] else outputs
+
+
+def _softmax(logits: Tensor) -> Tensor:
+    """Spelled out, since ONNX Runtime's Softmax transposes twice for any axis but the last."""
+    powers = (logits - logits.amax(1, keepdim=True)).exp()
+    return powers / powers.sum(1, keepdim=True)
 
 
 class _ResizeByMatrices(TorchFunctionMode):
-    """Trace the resize of a transformer's position embedding as two products.
-
-    It is bicubic and antialiased, which the exporter cannot write and OpenVINO would not antialias.
-    """
+    """Trace the resize of a transformer's position embedding as two products: the exporter cannot antialias."""
 
     def __torch_function__(self, func: Any, types: Any, args: Any = (), kwargs: Any = None) -> Any:
         kwargs = kwargs or {}
@@ -67,27 +74,38 @@ def probe_frames(count: int, size: tuple[int, int]) -> np.ndarray:
     return np.stack([draw_scene(patient, 1.0, size)[0] for patient in range(count)])
 
 
-def to_onnx(network: nn.Module, size: tuple[int, int]) -> onnx.ModelProto:
-    """Convert a network that is on the CPU, in evaluation mode, and takes frames of `size`."""
-    pixels, file = probe_frames(1, size), io.BytesIO()
+def convert(
+    module: nn.Module, inputs: Mapping[str, Tensor], outputs: Sequence[str], free_axes: Mapping[str, dict[int, str]]
+) -> onnx.ModelProto:
+    """Convert a module by running it on `inputs`. `free_axes` names the axes whose length may differ later."""
+    file = io.BytesIO()
     with _exporting, warnings.catch_warnings(), torch.no_grad(), _ResizeByMatrices():
         warnings.simplefilter("ignore")
         torch.onnx.export(
-            _Scores(network).eval(),
-            (torch.from_numpy(pixels) / 255,),
+            module,
+            tuple(inputs.values()),
             file,  # type: ignore[arg-type]
-            input_names=[_INNER_INPUT],
-            output_names=[_INNER_OUTPUT],
-            dynamic_axes={_INNER_INPUT: {0: "batch"}},
+            input_names=list(inputs),
+            output_names=outputs,
+            dynamic_axes=free_axes,
             opset_version=_OPSET,
             dynamo=False,  # several times quicker to convert, which a first `predict` waits for
         )
     model = onnx.load_from_string(file.getvalue())
-    for node in model.graph.node:
-        node.ClearField("doc_string")  # where the exporter can leave stack traces, and so paths
-    expected = TorchRuntime(network)(pixels)[0]
-    _add_resizing(model.graph, size, expected.shape[1])
-    helper.set_model_props(model, {_SAMPLE: base64.b64encode(_sample(expected).astype("<f4").tobytes()).decode()})
+    for node in _parts(model):
+        if isinstance(node, onnx.NodeProto):
+            node.ClearField("doc_string")  # where the exporter can leave stack traces, and so paths
+    return model
+
+
+def to_onnx(network: nn.Module, size: tuple[int, int]) -> onnx.ModelProto:
+    """Convert a network that is on the CPU and takes frames of `size`. The model keeps a sample of its answer."""
+    module, image = _Outputs(network).eval(), torch.from_numpy(probe_frames(1, size)) / 255
+    with torch.no_grad():
+        expected = module.by_name(image)
+    model = convert(module, {INPUT: image}, list(expected), {INPUT: {0: "batch"}})
+    sample = _sample(expected[SCORES].numpy()).astype("<f4")
+    helper.set_model_props(model, {_SAMPLE: base64.b64encode(sample.tobytes()).decode()})
     return model
 
 
@@ -99,60 +117,108 @@ def read_onnx(path: Path) -> onnx.ModelProto | None:
         raise UserError(f"{path} is not an ONNX model. Copy or export it again.") from error
     if not any(entry.key == _SAMPLE for entry in model.metadata_props):
         return None
-    if any(_reaches_outside(model)):
+    if any(map(_reaches_outside, _parts(model))):
         raise UserError(f"{path} refers to other files or to custom operators, as no export does. Export it again.")
     return model
 
 
-def inner_graph(model: onnx.ModelProto, size: tuple[int, int]) -> bytes:
-    """Serialise the part between the two resizes, for one frame. The predictor resizes, and fixed shapes are faster."""
-    inner = onnx.ModelProto()
-    inner.CopyFrom(model)
-    for entries in (inner.graph.node, inner.graph.initializer):
-        for position in reversed([at for at, entry in enumerate(entries) if entry.name.startswith(_OUTER)]):
-            del entries[position]
-    inner.graph.input[0].CopyFrom(_floats(_INNER_INPUT, [1, 3, *size]))
-    inner.graph.output[0].CopyFrom(_floats(_INNER_OUTPUT, None))
-    return inner.SerializeToString()
-
-
-def agrees(runtime: Runtime, model: onnx.ModelProto, size: tuple[int, int]) -> bool:
-    """Whether a runtime repeats the answer that the eager network gave when the model was made."""
+def difference_from_sample(model: onnx.ModelProto, scores: np.ndarray) -> float:
+    """How far the probabilities for the first of `probe_frames` are from those that the eager network gave."""
     stored = next(entry.value for entry in model.metadata_props if entry.key == _SAMPLE)
-    expected, found = (
-        np.frombuffer(base64.b64decode(stored), "<f4"),
-        _sample(scores_and_features(runtime, probe_frames(1, size))[0]),
-    )
-    return found.shape == expected.shape and bool(np.abs(found - expected).max() <= TOLERANCE)
+    expected, found = np.frombuffer(base64.b64decode(stored), "<f4"), _sample(scores)
+    return float(np.abs(found - expected).max()) if found.shape == expected.shape else np.inf
+
+
+def count_views(model: onnx.ModelProto) -> int:
+    """How many views of a frame the model can run apart."""
+    return 1 + (_VIEWS[1] in _values(model))
+
+
+def network_graph(model: onnx.ModelProto, shape: Sequence[int | str], view: int | None = None) -> onnx.ModelProto:
+    """Cut out the network, or one of its views, for inputs of `shape`. Only the first view has features."""
+    outputs = [SCORES if view is None or count_views(model) == 1 else _VIEWS[view]]
+    outputs += [FEATURES] if FEATURES in _values(model) and not view else []
+    weights = {tensor.name for tensor in model.graph.initializer}
+    needed, nodes = set(outputs), []
+    for node in reversed(model.graph.node):
+        if INPUT not in node.output and needed.intersection(node.output):
+            nodes.insert(0, node)
+            needed.update(node.input)
+            if node.op_type in ("If", "Loop"):
+                needed.update(name for part in _parts(node) if isinstance(part, onnx.NodeProto) for name in part.input)
+    # The second view reads the weights that it shares through Identity nodes, which would hide them from `quantise`.
+    shared = {node.output[0]: node.input[0] for node in nodes if node.op_type == "Identity" and {*node.input} & weights}
+    cut = onnx.ModelProto(ir_version=model.ir_version, opset_import=model.opset_import)
+    cut.graph.name = model.graph.name
+    cut.graph.node.extend(node for node in nodes if node.output[0] not in shared)
+    for node in cut.graph.node:
+        node.input[:] = [shared.get(name, name) for name in node.input]
+    cut.graph.input.append(helper.make_tensor_value_info(INPUT, onnx.TensorProto.FLOAT, shape))
+    cut.graph.output.extend(helper.make_tensor_value_info(name, onnx.TensorProto.FLOAT, None) for name in outputs)
+    for tensor in model.graph.initializer:
+        if tensor.name in needed:
+            cut.graph.initializer.add().CopyFrom(tensor)
+    return cut
+
+
+def quantise(model: onnx.ModelProto) -> None:
+    """Make the products with weights int8, in place. A transformer spends its time in those, and a CNN has none.
+
+    This is the graph of `onnxruntime.quantization.quantize_dynamic`, by channel and with a reduced range. That
+    function takes seconds, and sets up the root logger.
+    """
+    graph = model.graph
+    matrices = {tensor.name for tensor in graph.initializer if len(tensor.dims) == 2}
+    for node in graph.node:
+        matrices -= set(node.input[:1] if node.op_type == "MatMul" else node.input)
+    for tensor in [tensor for tensor in graph.initializer if tensor.name in matrices]:
+        name, weights = tensor.name, numpy_helper.to_array(tensor)
+        scale = np.maximum(np.abs(weights).max(0), 1e-12) / _LARGEST_WEIGHT
+        tensor.CopyFrom(numpy_helper.from_array(np.rint(weights / scale).astype(np.int8), f"{name}/int8"))
+        graph.initializer.append(numpy_helper.from_array(scale, f"{name}/scale"))
+        graph.initializer.append(numpy_helper.from_array(np.zeros_like(scale, np.int8), f"{name}/zero"))
+    nodes = [new for node in graph.node for new in (_integer_product(node) if matrices & {*node.input} else [node])]
+    graph.ClearField("node")
+    graph.node.extend(nodes)
+
+
+def to_float16(model: onnx.ModelProto) -> None:
+    """Make a model compute in float16, in place. Its input and outputs stay float32."""
+    import_onnxruntime()
+    from onnxruntime.transformers.float16 import convert_float_to_float16
+
+    model.CopyFrom(convert_float_to_float16(model, keep_io_types=True))
+
+
+def _integer_product(node: onnx.NodeProto) -> list[onnx.NodeProto]:
+    (values, w), (out,) = node.input, node.output
+    return [
+        helper.make_node("DynamicQuantizeLinear", [values], [f"{out}/uint8", f"{out}/scale", f"{out}/zero"]),
+        helper.make_node("MatMulInteger", [f"{out}/uint8", f"{w}/int8", f"{out}/zero", f"{w}/zero"], [f"{out}/sums"]),
+        helper.make_node("Cast", [f"{out}/sums"], [f"{out}/floats"], to=onnx.TensorProto.FLOAT),
+        helper.make_node("Mul", [f"{out}/scale", f"{w}/scale"], [f"{out}/scales"]),
+        helper.make_node("Mul", [f"{out}/floats", f"{out}/scales"], [out]),
+    ]
 
 
 def _sample(scores: np.ndarray) -> np.ndarray:
     return scores[..., ::3, ::3].ravel()
 
 
-def _floats(name: str, shape: list[int | str] | None) -> onnx.ValueInfoProto:
-    return helper.make_tensor_value_info(name, onnx.TensorProto.FLOAT, shape)
+def _values(model: onnx.ModelProto) -> set[str]:
+    return {name for node in model.graph.node for name in node.output}
 
 
-def _add_resizing(graph: onnx.GraphProto, size: tuple[int, int], channels: int) -> None:
-    small, large = f"{_OUTER}network_size", f"{_OUTER}size"
-    linear = {"mode": "linear", "axes": [2, 3]}
-    shrink = {"antialias": 1, "exclude_outside": 1, **linear}
-    graph.initializer.append(numpy_helper.from_array(np.array(size, np.int64), small))
-    graph.node.insert(0, helper.make_node("Resize", ["image", "", "", small], [_INNER_INPUT], f"{_OUTER}in", **shrink))  # type: ignore[arg-type]
-    graph.node.append(helper.make_node("Shape", ["image"], [large], f"{_OUTER}shape", start=2))
-    graph.node.append(helper.make_node("Resize", [_INNER_OUTPUT, "", "", large], ["pred"], f"{_OUTER}out", **linear))  # type: ignore[arg-type]
-    graph.input[0].CopyFrom(_floats("image", ["batch", 3, "height", "width"]))
-    graph.output[0].CopyFrom(_floats("pred", ["batch", channels, "height", "width"]))
-
-
-def _reaches_outside(message: Message) -> Iterator[bool]:
-    if isinstance(message, onnx.TensorProto):
-        yield message.data_location == onnx.TensorProto.EXTERNAL
-        return
-    if isinstance(message, onnx.NodeProto):
-        yield message.domain not in ("", "ai.onnx")
-    for field, value in message.ListFields():
+def _parts(message: Message) -> Iterator[Message]:
+    """Yield a message and all that it holds, down to the tensors."""
+    yield message
+    for field, value in () if isinstance(message, onnx.TensorProto) else message.ListFields():
         if field.message_type:
             for child in [value] if isinstance(value, Message) else value:
-                yield from _reaches_outside(child)
+                yield from _parts(child)
+
+
+def _reaches_outside(part: Message) -> bool:
+    if isinstance(part, onnx.TensorProto):
+        return part.data_location == onnx.TensorProto.EXTERNAL
+    return isinstance(part, onnx.NodeProto) and part.domain not in ("", "ai.onnx")

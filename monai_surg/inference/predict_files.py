@@ -6,14 +6,17 @@ from collections import Counter
 from dataclasses import dataclass, field
 from pathlib import Path
 
-from monai_surg.data.frames import frame_count
+from monai_surg.data.frames import frame_count, is_video
+from monai_surg.data.reading.unread import unread_beside
 from monai_surg.errors import UserError
 from monai_surg.files import require_vacant
-from monai_surg.inference.overlay import draw_overlay, save_classes, save_image, save_maps
+from monai_surg.inference.overlay import Overlay, save_classes, save_image, save_maps
 from monai_surg.inference.predictor import Predictor
 from monai_surg.inference.settings import PredictSettings
 from monai_surg.inference.video.files import predict_video
+from monai_surg.media.field_of_view import find_field
 from monai_surg.media.images import IMAGE_SUFFIXES, list_files, name_below, read_image, suffix_of
+from monai_surg.media.picture import Picture
 from monai_surg.media.video import VIDEO_SUFFIXES
 from monai_surg.progress import track
 from monai_surg.threads import in_threads
@@ -60,13 +63,15 @@ def predict(
     """Write masks and overlays for `source` in the new folder `out`. A bad file does not stop the others."""
     source, out, settings = Path(source), Path(out), settings or PredictSettings()
     require_vacant(out)
-    files = find_inputs(source)
+    files, overlay = find_inputs(source), Overlay(predictor.spec, settings)
+    for note in unread_beside(source, files):
+        logger.warning(note)
     root = source if source.is_dir() else source.parent
-    images = output_names([path for path in files if suffix_of(path) in IMAGE_SUFFIXES], root)
+    images = output_names([path for path in files if suffix_of(path) in IMAGE_SUFFIXES and not is_video(path)], root)
     videos = output_names([path for path in files if path not in images], root, _OWN_NAMES)
     summary, started = Summary(), time.perf_counter()
     save_classes(out, predictor.spec)
-    _predict_images(predictor, images, out, settings, summary)
+    _predict_images(predictor, images, out, settings, overlay, summary)
     folders = {path: out / name if source.is_dir() else out for path, name in videos.items()}
     _predict_videos(predictor, folders, settings, summary)
     if not (summary.images or summary.videos):
@@ -76,15 +81,23 @@ def predict(
 
 
 def _predict_images(
-    predictor: Predictor, names: dict[Path, str], out: Path, settings: PredictSettings, summary: Summary
+    predictor: Predictor,
+    names: dict[Path, str],
+    out: Path,
+    settings: PredictSettings,
+    overlay: Overlay,
+    summary: Summary,
 ) -> None:
     def predict_frame(path: Path, index: int | None) -> None:
         frame, name = read_image(path, index), names[path] if index is None else f"{names[path]}/{index:06d}"
-        prediction = predictor(frame)
+        try:
+            field = find_field(frame, settings.crop)
+        except UserError as error:
+            raise UserError(f"{path}: {error}") from error
+        prediction = predictor(frame, field)
         save_maps(prediction, out, name, mask=True, heatmaps=settings.heatmaps)
         if settings.overlay:
-            drawn = draw_overlay(frame, prediction, settings.style, legend=settings.legend)
-            save_image(out / "overlays" / f"{name}.jpg", drawn)
+            save_image(out / "overlays" / f"{name}.jpg", overlay(Picture(frame), prediction).rgb())
 
     def predict_file(path: Path) -> int | UserError:
         try:

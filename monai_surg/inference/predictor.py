@@ -107,12 +107,12 @@ class Predictor:
     def run(self, batch: Sequence[Framed]) -> list[Prediction]:
         """Run the network on prepared frames."""
         outputs = scores_and_features(self.runtime, np.stack([framed.pixels for framed in batch]))
-        predictions = []
-        for framed, scores, features in zip(batch, *outputs, strict=True):
-            mark = self.judge(framed.pixels, features)
-            withheld = self.withhold and mark is not None and mark.withheld
-            predictions.append(Prediction(scores, framed.field, self.spec, mark, withheld))
-        return predictions
+        return [self.prediction(*frame) for frame in zip(batch, *outputs, strict=True)]
+
+    def prediction(self, framed: Framed, scores: np.ndarray, features: np.ndarray) -> Prediction:
+        """Make the network's outputs for one frame into its marked prediction."""
+        mark = self.judge(framed.pixels, features)
+        return Prediction(scores, framed.field, self.spec, mark, self.withhold and mark is not None and mark.withheld)
 
     def judge(self, pixels: np.ndarray, features: np.ndarray) -> Mark | None:
         """Mark one (3, h, w) network input, given the network's (D,) features of it."""

@@ -2,6 +2,7 @@
 
 import logging
 from contextlib import suppress
+from functools import partial
 from pathlib import Path
 
 import torch
@@ -12,15 +13,28 @@ from monai_surg.data.hashing import digest, file_digest
 from monai_surg.errors import UserError
 from monai_surg.files import atomic, cache_folder
 from monai_surg.inference.averaging import Averaged
-from monai_surg.inference.onnx_model import agrees, inner_graph, read_onnx, to_onnx
+from monai_surg.inference.onnx_model import (
+    GRAPH_VERSION,
+    count_views,
+    difference_from_sample,
+    network_graph,
+    probe_frames,
+    quantise,
+    read_onnx,
+    to_float16,
+    to_onnx,
+)
 from monai_surg.inference.predictor import Predictor
 from monai_surg.inference.runs.network_config import is_safe
 from monai_surg.inference.runs.run import Run, open_run
-from monai_surg.inference.runtimes import OneByOne, TorchRuntime, graph_runtimes
+from monai_surg.inference.runtimes import LoadedNetwork, OnnxRuntime, Runtime, TorchRuntime, gpu_providers
 from monai_surg.networks.device import choose_device, describe_device
+from monai_surg.networks.features import view_count
 
 logger = logging.getLogger(__name__)
 
+_RUNTIMES = ("auto", "onnxruntime", "torch")
+_TOLERANCE = 0.05  # in probability: it catches a broken runtime, and passes a GPU's TF32 and its 10-bit mantissa
 _CACHED_MODELS = 8
 _MOST_WORKERS = 8  # each holds frames and activations of its own
 
@@ -34,40 +48,58 @@ def load_predictor(
         folder: the run or export.
         device: auto, cpu, cuda or cuda:N.
         trust: allow a network class of the user's own.
-        runtime: auto, openvino, onnxruntime or torch. auto takes the first that agrees with the eager network.
+        runtime: auto, onnxruntime or torch. auto takes ONNX Runtime wherever it can run the network.
         throughput: give each core a frame of its own, which suits a file, in place of answering one frame soonest.
     """
     run, target, cores = open_run(folder), choose_device(device), torch.get_num_threads()
     workers = min(cores, _MOST_WORKERS) if throughput else 1
-    members = run.members or (run,)
-    loaded = [_choose_runtime(member, runtime, target, trust, cores // workers) for member in members]
-    chosen, network = loaded[0], Averaged(loaded, [m.spec.size for m in members]) if run.members else loaded[0]
+    loaded = [_load_network(member, runtime, target, trust, cores // workers) for member in run.members or (run,)]
+    chosen = _ensemble(loaded, [member.spec.size for member in run.members], target) if run.members else loaded[0]
     logger.info(f"Running {run.folder.resolve().name} on {describe_device(target)}, with {chosen.name}.")
-    return Predictor(network, run.spec, workers=1 if chosen.name == "torch" else workers)
+    return Predictor(chosen, run.spec, workers=1 if chosen.name == "torch" else workers)
 
 
-def _choose_runtime(run: Run, name: str, target: torch.device, trust: bool, threads: int) -> OneByOne:
-    """Return the runtime `name`, or for "auto" the first that agrees with the eager network, or else that network."""
-    candidates = graph_runtimes(target)
-    if name != "auto":
-        if name not in (*candidates, "torch"):
-            known = ", ".join(["auto", *candidates, "torch"])
-            raise UserError(f"The runtime '{name}' is not installed for the device {target}. Choose from {known}.")
-        candidates = {name: candidates[name]} if name in candidates else {}
-    model = _onnx_model(run, trust) if candidates else None
-    if model is not None:
-        graph = inner_graph(model, run.spec.size)
-        for candidate, build in candidates.items():
-            try:
-                runtime = build(graph, target, threads)
-                if agrees(runtime, model, run.spec.size):
-                    return OneByOne(runtime, candidate)
-                logger.warning(f"{candidate} does not repeat this network's answers, so it is not used.")
-            except Exception as error:  # the libraries' errors share no base class
-                logger.warning(f"{candidate} cannot run this network ({type(error).__name__}), so it is not used.")
-    if name not in ("auto", "torch"):
-        raise UserError(f"{run.folder} cannot be run with {name}. Leave the runtime on auto.")
-    return OneByOne(TorchRuntime(run.network(device=str(target), trust=trust)), "torch")
+def _ensemble(members: list[LoadedNetwork], sizes: list[tuple[int, int]], device: torch.device) -> LoadedNetwork:
+    def build(view: int | None, reduced: bool) -> Runtime:
+        return Averaged([member.view(view, reduced) for member in members], sizes)
+
+    return LoadedNetwork(members[0].name, build, min(member.views for member in members), device)
+
+
+def _load_network(run: Run, runtime: str, device: torch.device, trust: bool, threads: int) -> LoadedNetwork:
+    """Load with ONNX Runtime if that is allowed and gives the eager network's answer, and otherwise with PyTorch."""
+    if runtime not in _RUNTIMES:
+        raise UserError(f"There is no runtime '{runtime}'. Leave it out, or choose from {', '.join(_RUNTIMES)}.")
+    installed = runtime != "torch" and (device.type == "cpu" or gpu_providers(device))
+    if installed and (model := _onnx_model(run, trust)):
+        try:
+            build = partial(_onnx_runtime, model, run.spec.size, device, threads)
+            loaded = LoadedNetwork("onnxruntime", build, count_views(model), device)
+            scores, _ = loaded(probe_frames(1, run.spec.size))
+            if difference_from_sample(model, scores) <= _TOLERANCE:
+                return loaded
+            logger.warning("ONNX Runtime does not repeat this network's answers, so it is not used.")
+        except Exception as error:  # the library's errors share no base class
+            cause = str(error).strip().partition("\n")[0]
+            logger.warning(f"ONNX Runtime cannot run this network ({cause}), so it is not used.")
+    if runtime == "onnxruntime":
+        raise UserError(f"{run.folder} cannot be run with onnxruntime on {device}. Leave the runtime on auto.")
+    network = run.network(device=str(device), trust=trust)
+
+    def build_eager(view: int | None, reduced: bool) -> Runtime:
+        return TorchRuntime(network, view, half=reduced and device.type == "cuda")
+
+    return LoadedNetwork("torch", build_eager, view_count(network), device)
+
+
+def _onnx_runtime(
+    model: ModelProto, size: tuple[int, int], device: torch.device, threads: int, view: int | None, reduced: bool
+) -> Runtime:
+    on_cpu = device.type == "cpu"
+    graph = network_graph(model, [1 if on_cpu else "batch", 3, *size], view)  # fixed shapes are faster
+    if reduced:
+        (quantise if on_cpu else to_float16)(graph)
+    return OnnxRuntime(graph.SerializeToString(), device, threads)
 
 
 def _onnx_model(run: Run, trust: bool) -> ModelProto | None:
@@ -77,7 +109,9 @@ def _onnx_model(run: Run, trust: bool) -> ModelProto | None:
         return model
     if not is_safe(run.network_config):  # a user's own class can change while its run stays the same
         return None
-    key = digest(file_digest(run.weights), run.network_config, run.spec.size, __version__, torch.__version__)
+    key = digest(
+        file_digest(run.weights), run.network_config, run.spec.size, GRAPH_VERSION, __version__, torch.__version__
+    )
     path = cache_folder("models") / f"{key}.onnx"
     with suppress(OSError, UserError):
         if model := read_onnx(path):

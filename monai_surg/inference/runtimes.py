@@ -1,13 +1,12 @@
-"""Ways to run a network. A runtime maps (N, 3, h, w) uint8 to (N, classes + 1, h, w) float32 probabilities."""
+"""Ways to run a network.
+
+A runtime maps (N, 3, h, w) uint8 to (N, classes + 1, h, w) float32 probabilities, and to (N, D) features if it has any.
+"""
 
 import os
-import sys
 import threading
-from collections.abc import Callable, MutableMapping
-from dataclasses import dataclass
+from collections.abc import Callable
 from functools import cache
-from importlib import import_module
-from importlib.util import find_spec
 from typing import Any
 
 import numpy as np
@@ -16,9 +15,11 @@ from torch import nn
 
 from monai_surg.networks.features import logits_and_features
 
-Runtime = Callable[[np.ndarray], np.ndarray | tuple[np.ndarray, np.ndarray]]
+Output = np.ndarray | tuple[np.ndarray, np.ndarray]
+Runtime = Callable[[np.ndarray], Output]
 
 _GPU_PROVIDERS = ("TensorrtExecutionProvider", "CUDAExecutionProvider")
+_GPU_BATCH = 4
 
 
 def scores_and_features(runtime: Runtime, pixels: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
@@ -28,116 +29,103 @@ def scores_and_features(runtime: Runtime, pixels: np.ndarray) -> tuple[np.ndarra
 
 
 class TorchRuntime:
-    """Run an eager network where its weights are, in evaluation mode, and leave its mode as it was."""
+    """Run an eager network where its weights are, in evaluation mode, and leave its mode as it was.
 
-    def __init__(self, network: nn.Module) -> None:
+    Args:
+        network: maps RGB in 0..1 to logits.
+        view: the one view to run, or None for the mean of all.
+        half: whether to compute in float16.
+    """
+
+    def __init__(self, network: nn.Module, view: int | None = None, *, half: bool = False) -> None:
         self.network = network
+        self._view, self._half = view, half
 
     def __call__(self, pixels: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
-        training = self.network.training
+        training, device = self.network.training, next(self.network.parameters()).device
         self.network.eval()
         try:
-            with torch.inference_mode():
-                batch = torch.from_numpy(pixels).to(next(self.network.parameters()).device)
-                image = batch.contiguous(memory_format=torch.channels_last) / 255
-                logits, features = logits_and_features(self.network, image)
+            with torch.inference_mode(), torch.autocast(device.type, torch.float16, enabled=self._half):
+                batch = torch.from_numpy(pixels).to(device).contiguous(memory_format=torch.channels_last) / 255
+                logits, features = logits_and_features(self.network, batch, self._view)
                 return logits.float().contiguous().softmax(1).cpu().numpy(), features.float().cpu().numpy()
         finally:
             self.network.train(training)
 
 
-@dataclass
-class OneByOne:
-    """Give a runtime each frame alone. Kernels differ by batch size, and a frame's mask must not depend on that."""
-
-    runtime: Runtime
-    name: str
-
-    def __call__(self, pixels: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
-        scores, features = zip(*(scores_and_features(self.runtime, frame[None]) for frame in pixels), strict=True)
-        return np.concatenate(scores), np.concatenate(features)
-
-
 class OnnxRuntime:
-    """Run a serialised ONNX graph with ONNX Runtime. Several threads may call it at once."""
+    """Run an ONNX graph with ONNX Runtime. Several threads may call it at once.
 
-    def __init__(self, model: bytes, device: torch.device, threads: int) -> None:
-        library = import_onnxruntime()
+    Args:
+        graph: a serialised model, as `network_graph` cuts it.
+        device: where to run it.
+        threads: how many cores one call may use.
+    """
+
+    def __init__(self, graph: bytes, device: torch.device, threads: int) -> None:
+        library, wanted = import_onnxruntime(), gpu_providers(device)
         options = library.SessionOptions()
         options.intra_op_num_threads = threads
         options.log_severity_level = 3
         options.add_session_config_entry("session.force_spinning_stop", "1")  # between frames, others need the cores
-        providers = [(name, {"device_id": device.index or 0}) for name in _gpu_providers(device)]
-        self._session = library.InferenceSession(model, options, [*providers, "CPUExecutionProvider"])
+        providers = [(name, {"device_id": device.index or 0}) for name in wanted]
+        self._session = library.InferenceSession(graph, options, [*providers, "CPUExecutionProvider"])
+        if wanted and not set(wanted) & set(self._session.get_providers()):  # it takes the CPU if a library is missing
+            raise RuntimeError(f"{wanted[-1]} did not load")
+        self._session.disable_fallback()
         self._input = self._session.get_inputs()[0].name
 
-    def __call__(self, pixels: np.ndarray) -> np.ndarray:
-        return self._session.run(None, {self._input: _unit_range(pixels)})[0]
+    def __call__(self, pixels: np.ndarray) -> Output:
+        image = np.divide(np.ascontiguousarray(pixels), 255, dtype=np.float32)
+        scores, *features = self._session.run(None, {self._input: image})
+        return (scores, features[0]) if features else scores
 
 
-class OpenVinoRuntime:
-    """Run a serialised ONNX graph with OpenVINO on the CPU, in float32. Several threads may call it at once."""
+class LoadedNetwork:
+    """A run's network on its device: whole and in float32 for stills, and a view at a time for video.
 
-    def __init__(self, model: bytes, device: torch.device, threads: int) -> None:
-        streams = max(torch.get_num_threads() // threads, 1)
-        options = {
-            "INFERENCE_PRECISION_HINT": "f32",
-            "INFERENCE_NUM_THREADS": threads * streams,
-            "NUM_STREAMS": streams,
-            "ENABLE_CPU_PINNING": False,
-        }
-        core = _openvino_core()
-        self._model = core.compile_model(core.read_model(model), device.type.upper(), options)
-        self._local = threading.local()
+    Args:
+        name: the library that runs it.
+        build: makes the runtime of one view, or of all for None, in reduced precision if its second argument is true.
+        views: how many views the network averages.
+        device: where it runs.
+    """
 
-    def __call__(self, pixels: np.ndarray) -> np.ndarray:
-        if not hasattr(self._local, "request"):
-            self._local.request = self._model.create_infer_request()
-        return self._local.request.infer(_unit_range(pixels), share_inputs=True)[0]
+    def __init__(
+        self, name: str, build: Callable[[int | None, bool], Runtime], views: int, device: torch.device
+    ) -> None:
+        self.name, self.views = name, views
+        self.batch_size = _GPU_BATCH if device.type == "cuda" else 1
+        self._build, self._building = cache(build), threading.Lock()
+        self._whole = self._build(None, False)
 
+    def __call__(self, pixels: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+        """Run each frame alone. Kernels differ by batch size, and a still's mask must not depend on that."""
+        scores, features = zip(*(scores_and_features(self._whole, frame[None]) for frame in pixels), strict=True)
+        return np.concatenate(scores), np.concatenate(features)
 
-def graph_runtimes(device: torch.device) -> dict[str, Callable[[bytes, torch.device, int], Runtime]]:
-    """The installed runtimes that can run an ONNX graph on a device, by name, the preferred one first."""
-    if device.type != "cpu":
-        return {"onnxruntime": OnnxRuntime} if _gpu_providers(device) else {}
-    installed = {"openvino": OpenVinoRuntime, "onnxruntime": OnnxRuntime}
-    return {name: runtime for name, runtime in installed.items() if find_spec(name)}
+    def view(self, index: int | None, reduced: bool) -> Runtime:
+        """The runtime of a view, or of all, for up to `batch_size` frames. Reduced is int8, or on a GPU float16."""
+        with self._building:
+            return self._build(index if self.views > 1 else None, reduced)
 
 
 @cache
 def import_onnxruntime() -> Any:
     """Import ONNX Runtime with its telemetry off. It reads the variable once, while it is imported."""
-    library = _import_with("onnxruntime", os.environ, "ORT_DISABLE_TELEMETRY", "1")
-    library.disable_telemetry_events()  # in case the caller had imported it already
-    return library
-
-
-@cache
-def _openvino_core() -> Any:
-    """The one core of this process, with telemetry off.
-
-    Each core installs a signal stack, and puts back the earlier one when it is freed. Two that are freed in the order
-    of their making leave a stack that no longer exists, and the next Ctrl-C is a segmentation fault.
-    """
-    # The converter, which is not needed, starts the telemetry on import. This makes that import fail.
-    return _import_with("openvino", sys.modules, "openvino.tools.ovc", None).Core()
-
-
-def _import_with(module: str, table: MutableMapping[str, Any], key: str, value: Any) -> Any:
-    """Import a module while `table` holds `value` under `key`. An entry that the caller has made is left alone."""
-    if key in table:
-        return import_module(module)
-    table[key] = value
+    variable = "ORT_DISABLE_TELEMETRY"
+    given = variable in os.environ
+    os.environ.setdefault(variable, "1")
     try:
-        return import_module(module)
+        import onnxruntime
     finally:
-        table.pop(key, None)
+        if not given:
+            os.environ.pop(variable, None)
+    onnxruntime.disable_telemetry_events()  # in case the caller had imported it already
+    return onnxruntime
 
 
-def _gpu_providers(device: torch.device) -> list[str]:
+def gpu_providers(device: torch.device) -> list[str]:
+    """ONNX Runtime's installed providers for a GPU, the fastest first."""
     wanted = _GPU_PROVIDERS if device.type == "cuda" else ()
     return [name for name in wanted if name in import_onnxruntime().get_available_providers()]
-
-
-def _unit_range(pixels: np.ndarray) -> np.ndarray:
-    return np.divide(np.ascontiguousarray(pixels), 255, dtype=np.float32)

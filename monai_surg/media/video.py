@@ -8,7 +8,7 @@ from typing import TYPE_CHECKING
 import numpy as np
 
 from monai_surg.errors import UserError
-from monai_surg.media.video_display import Display
+from monai_surg.media.picture import Display, Picture
 from monai_surg.media.video_index import VideoIndex, decode_packets, index_video, open_video, read_packets
 
 if TYPE_CHECKING:
@@ -44,6 +44,11 @@ def read_video_frames(path: Path, indices: Sequence[int]) -> Iterator[np.ndarray
 
 def decode_video(path: Path, indices: Sequence[int]) -> Iterator[tuple[int, np.ndarray | None]]:
     """Yield each of the ascending `indices` with its frame, or with None where the frame is damaged."""
+    return ((index, picture.rgb() if picture else None) for index, picture in decode_pictures(path, indices))
+
+
+def decode_pictures(path: Path, indices: Sequence[int]) -> Iterator[tuple[int, Picture | None]]:
+    """`decode_video`, without converting to RGB where that can wait."""
     index = index_video(path)
     with open_video(path) as (container, stream):
         size, display = (stream.codec_context.height, stream.codec_context.width), None

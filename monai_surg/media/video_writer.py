@@ -9,11 +9,13 @@ from typing import TYPE_CHECKING, Self
 import cv2
 import numpy as np
 
+from monai_surg.media.picture import BT709, Picture
+
 if TYPE_CHECKING:
     from av import VideoFrame, VideoStream
 
 _TICKS = 90_000  # a second; whole numbers of these make up a frame at 24, 25, 30000/1001, 50 and 60 a second
-_BT709, _LIMITED_RANGE = 1, 1
+_LIMITED_RANGE = 1
 # The file is a playable chain of fragments while it grows, and becomes an ordinary MP4 when it is closed.
 _CONTAINER = {"movflags": "hybrid_fragmented", "frag_duration": "1000000", "flush_packets": "1", "fflags": "bitexact"}
 # Trimmed like this, superfast costs little more than ultrafast and halves the file.
@@ -21,9 +23,10 @@ _ENCODER = {"preset": "superfast", "crf": "22", "g": "100", "bf": "0", "x264-par
 
 
 class VideoWriter:
-    """Writes (3, H, W) RGB frames, each with its own time, as an MP4. An odd side gains a pixel, as H.264 needs.
+    """Writes frames, each with its own time, as an MP4. An odd side gains a pixel, as H.264 needs.
 
     Args:
+        path: the file to write.
         rate: the usual frames a second, which also says how long the last frame lasts.
     """
 
@@ -37,6 +40,7 @@ class VideoWriter:
         self._container = av.open(str(path.absolute()), "w", format="mp4", container_options=_CONTAINER)
         self._reformatter = VideoReformatter()
         self._stream: VideoStream | None = None
+        self._colorspace = BT709
         self._last_tick = -1
         self._failed = False
 
@@ -46,21 +50,12 @@ class VideoWriter:
     def __exit__(self, *_: object) -> None:
         self.close()
 
-    def write(self, frame: np.ndarray, seconds: float) -> None:
-        """Add a frame that is shown from `seconds` on."""
-        import av
-
-        pixels = np.ascontiguousarray(frame.transpose(1, 2, 0))
-        odd_height, odd_width = (side % 2 for side in pixels.shape[:2])
-        if odd_height or odd_width:
-            pixels = cv2.copyMakeBorder(pixels, 0, odd_height, 0, odd_width, cv2.BORDER_REPLICATE)
-        picture = self._reformatter.reformat(
-            av.VideoFrame.from_numpy_buffer(pixels, "rgb24"),
-            format="yuv420p",
-            dst_colorspace=_BT709,
-            dst_color_range=_LIMITED_RANGE,
-            threads=1,
-        )
+    def write(self, frame: np.ndarray | Picture, seconds: float) -> None:
+        """Add a (3, H, W) RGB frame or a picture, shown from `seconds` on. The first one sets the colour matrix."""
+        source = frame if isinstance(frame, Picture) else Picture(frame)
+        if self._stream is None:
+            self._colorspace = source.colorspace or BT709
+        picture = self._to_yuv(source)
         self._last_tick = max(round(seconds * _TICKS), self._last_tick + 1)
         picture.pts, picture.time_base = self._last_tick, Fraction(1, _TICKS)
         self._stream = self._stream or self._add_stream(picture)
@@ -76,12 +71,31 @@ class VideoWriter:
             with suppress(OSError) if self._failed else self._naming_the_file():
                 self._container.close()
 
+    def _to_yuv(self, picture: Picture) -> "VideoFrame":
+        import av
+
+        if picture.colorspace == self._colorspace:
+            stacked = np.concatenate([plane.ravel() for plane in picture.planes]).reshape(-1, picture.shape[1])
+            return av.VideoFrame.from_numpy_buffer(stacked, "yuv420p")
+        pixels = np.ascontiguousarray(picture.rgb().transpose(1, 2, 0))
+        odd_height, odd_width = (side % 2 for side in picture.shape)
+        if odd_height or odd_width:
+            pixels = cv2.copyMakeBorder(pixels, 0, odd_height, 0, odd_width, cv2.BORDER_REPLICATE)
+        return self._reformatter.reformat(
+            av.VideoFrame.from_numpy_buffer(pixels, "rgb24"),
+            format="yuv420p",
+            dst_colorspace=BT709 if self._colorspace == BT709 else "ITU601",
+            dst_color_range=_LIMITED_RANGE,
+            threads=1,
+        )
+
     def _add_stream(self, picture: "VideoFrame") -> "VideoStream":
         stream = self._container.add_stream("libx264", rate=self._rate, options=_ENCODER)
         codec = stream.codec_context
         codec.width, codec.height, codec.pix_fmt = picture.width, picture.height, "yuv420p"
         stream.time_base = codec.time_base = Fraction(1, _TICKS)
-        codec.colorspace = codec.color_primaries = codec.color_trc = _BT709
+        codec.colorspace = self._colorspace
+        codec.color_primaries = codec.color_trc = BT709
         codec.color_range = _LIMITED_RANGE
         codec.thread_type = "FRAME"
         return stream

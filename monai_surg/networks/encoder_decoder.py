@@ -154,6 +154,12 @@ class EncoderDecoder(nn.Module):
             logits = (logits + _enlarge(self._second_view(image)[0], logits)) / 2
         return _enlarge(logits, image), levels[-3:]
 
+    def each_view(self, image: Tensor) -> tuple[list[Tensor], list[Tensor]]:
+        """`logits_and_levels` for both views together, the first alone and the second alone, in one pass."""
+        image = self.normalise(image)
+        (first, levels), (second, _) = self._first_view(image), self._second_view(image)
+        return [_enlarge(each, image) for each in ((first + _enlarge(second, first)) / 2, first, second)], levels[-3:]
+
     def _first_view(self, image: Tensor) -> tuple[Tensor, list[Tensor]]:
         levels = self.encoder.forward_intermediates(image, self.indices, norm=self.patched, intermediates_only=True)
         return self.head(self.decoder(image, levels)).contiguous(), levels

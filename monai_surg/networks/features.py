@@ -25,4 +25,17 @@ def logits_and_features(network: nn.Module, image: Tensor, view: int | None = No
     if own is None:
         return network(image), image.flatten(1)[:, :0]
     logits, levels = own(image, view) if view_count(network) > 1 else own(image)
-    return logits, torch.cat([functional.normalize(level.float().mean((2, 3))) for level in levels], 1)
+    return logits, _pooled(levels)
+
+
+def each_view_and_features(network: Any, image: Tensor) -> tuple[list[Tensor], Tensor]:
+    """Return the network's logits and, if it has two views, each one's own after them; and the features."""
+    if view_count(network) == 1:
+        logits, features = logits_and_features(network, image)
+        return [logits], features
+    views, levels = network.each_view(image)
+    return views, _pooled(levels)
+
+
+def _pooled(levels: list[Tensor]) -> Tensor:
+    return torch.cat([functional.normalize(level.float().mean((2, 3))) for level in levels], 1)

@@ -118,7 +118,7 @@ def test_nothing_is_drawn_outside_the_intervals_or_on_black(tmp_path):
     for frame, source, drawn in zip(shown, frames, "01011010", strict=True):
         tint = 0.35 * int(drawn)
         assert frame[22, 25] == pytest.approx((1 - tint) * source[22, 25] + tint * PALETTE[1], abs=12)
-    assert shown[5].max() < 12
+    assert shown[5][16:].max() < 12 and rows(out)[5]["mark"] == "dark"
 
 
 def test_the_overlay_carries_no_tags_and_no_sound(tmp_path):

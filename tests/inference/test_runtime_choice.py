@@ -8,13 +8,12 @@ import pytest
 import torch
 
 from monai_surg.errors import UserError
-from monai_surg.inference import load_predictor, runtime_choice, runtimes
-from monai_surg.inference.onnx_model import probe_frames
+from monai_surg.inference import load_predictor, open_run, runtime_choice, runtimes
+from monai_surg.inference.onnx_model import network_graph, probe_frames, quantise, to_float16, to_onnx
 from monai_surg.networks import EncoderDecoder
 from tests.toy_models import random_run
 
 FRAMES = list(probe_frames(5, (70, 110)))
-INSTALLED = list(runtimes.graph_runtimes(torch.device("cpu")))
 
 
 @pytest.fixture(scope="module")
@@ -31,7 +30,7 @@ def two_threads():
     torch.set_num_threads(before)
 
 
-@pytest.mark.parametrize("name", [*INSTALLED, "torch"])
+@pytest.mark.parametrize("name", ["onnxruntime", "torch"])
 def test_neither_the_batch_nor_the_threads_change_an_answer(run, name, two_threads):
     alone = [load_predictor(run, device="cpu", runtime=name)(FRAMES[0]).scores]
     batched = list(load_predictor(run, device="cpu", runtime=name, throughput=True).stream(FRAMES))
@@ -49,19 +48,33 @@ def test_a_conversion_is_remembered_by_content(tmp_path, monkeypatch):
     assert np.array_equal(load_predictor(tmp_path / "copy", device="cpu")(FRAMES[0]).scores, first)
 
 
-def test_a_runtime_that_disagrees_is_passed_over(tmp_path, monkeypatch):
+@pytest.mark.parametrize(("error", "taken"), [(0.004, "onnxruntime"), (0.2, "torch"), (np.nan, "torch")])
+def test_a_broken_runtime_is_passed_over_and_one_that_rounds_as_tf32_is_not(tmp_path, monkeypatch, error, taken):
     def skewed(*arguments):
         right = runtimes.OnnxRuntime(*arguments)
-        return lambda pixels: right(pixels) + 0.01
+        return lambda pixels: runtimes.scores_and_features(right, pixels)[0] + error
 
-    candidates = {"skewed": skewed, "onnxruntime": runtimes.OnnxRuntime}
-    monkeypatch.setattr(runtime_choice, "graph_runtimes", lambda _: candidates)
-    assert load_predictor(random_run(tmp_path), device="cpu").runtime.name == "onnxruntime"
-    del candidates["onnxruntime"]
-    assert load_predictor(tmp_path, device="cpu").runtime.name == "torch"
-    for name, message in (("skewed", "cannot be run with"), ("tensorflow", "not installed")):
-        with pytest.raises(UserError, match=message):
-            load_predictor(tmp_path, device="cpu", runtime=name)
+    monkeypatch.setattr(runtime_choice, "OnnxRuntime", skewed)
+    assert load_predictor(random_run(tmp_path), device="cpu").runtime.name == taken
+    if taken == "torch":
+        with pytest.raises(UserError, match="cannot be run with"):
+            load_predictor(tmp_path, device="cpu", runtime="onnxruntime")
+
+
+def test_an_unknown_runtime_is_refused(run):
+    with pytest.raises(UserError, match="no runtime 'openvino'"):
+        load_predictor(run, device="cpu", runtime="openvino")
+
+
+@pytest.mark.filterwarnings("ignore:Specified provider")
+def test_a_gpu_provider_that_does_not_load_is_noticed(run, monkeypatch):
+    library = runtimes.import_onnxruntime()
+    if "CUDAExecutionProvider" in library.get_available_providers():
+        pytest.skip("here it does load")
+    monkeypatch.setattr(runtimes, "gpu_providers", lambda _: ["CUDAExecutionProvider"])
+    graph = network_graph(to_onnx(open_run(run).network(), (64, 96)), ["batch", 3, 64, 96])
+    with pytest.raises(RuntimeError, match="CUDAExecutionProvider did not load"):
+        runtimes.OnnxRuntime(graph.SerializeToString(), torch.device("cuda:0"), 1)
 
 
 def test_loading_says_where_the_network_runs(run, caplog, monkeypatch):
@@ -70,7 +83,6 @@ def test_loading_says_where_the_network_runs(run, caplog, monkeypatch):
     assert "on the CPU" in caplog.text and "with torch" in caplog.text
 
 
-@pytest.mark.skipif("openvino" not in INSTALLED, reason="OpenVINO is an extra")
 def test_telemetry_is_off_and_the_process_is_left_as_it_was():
     program = """
 import os, sys
@@ -81,36 +93,46 @@ def watch(event, arguments):
     if event == "import" and arguments[0].startswith("onnxruntime"):
         seen.add(os.environ.get("ORT_DISABLE_TELEMETRY"))
 sys.addaudithook(watch)
-runtimes.import_onnxruntime(), runtimes._openvino_core()
-assert seen == {"1"} and dict(os.environ) == before and "openvino.tools.ovc" not in sys.modules
-assert not [name for name in sys.modules if name.startswith("openvino") and "telemetry" in name]
+runtimes.import_onnxruntime()
+assert seen == {"1"} and dict(os.environ) == before
 """
     subprocess.run([sys.executable, "-c", program], check=True)
 
 
-@pytest.mark.skipif("openvino" not in INSTALLED, reason="OpenVINO is an extra")
-def test_ctrl_c_is_still_caught_after_one_openvino_model_has_replaced_another(run):
-    program = """
-import gc, signal, sys
-from monai_surg.inference import load_predictor
-for _ in range(2):
-    served = load_predictor(sys.argv[1], device="cpu", runtime="openvino")
-gc.collect()
-del served
-gc.collect()
-signal.signal(signal.SIGINT, lambda *_: print("caught"))
-signal.raise_signal(signal.SIGINT)
-"""
-    assert subprocess.check_output([sys.executable, "-X", "faulthandler", "-c", program, run], text=True) == "caught\n"
-
-
-@pytest.mark.parametrize("name", INSTALLED)
-@pytest.mark.parametrize("view", [(64, 96), (128, 192)])
-def test_a_second_view_resizes_the_position_embedding_as_the_eager_network_does(name, view, tmp_path):
-    arguments = {"encoder": "test_vit", "size": (96, 144), "second_view": view}
-    run = random_run(tmp_path, EncoderDecoder, (96, 144), **arguments)
+@pytest.fixture(scope="module", params=[(64, 96), (128, 192)])
+def two_views(request, tmp_path_factory):
+    arguments = {"encoder": "test_vit", "size": (96, 144), "second_view": request.param}
+    run = random_run(tmp_path_factory.mktemp("views"), EncoderDecoder, (96, 144), **arguments)
     weights = torch.load(run / "models" / "model.pt")
     weights["encoder.pos_embed"] *= 100  # as large as the patches' own embeddings
     torch.save(weights, run / "models" / "model.pt")
-    ours, eager = (load_predictor(run, device="cpu", runtime=runtime) for runtime in (name, "torch"))
-    assert ours(FRAMES[1]).scores == pytest.approx(eager(FRAMES[1]).scores, abs=1e-4)
+    return run
+
+
+def test_the_whole_network_and_each_view_repeat_the_eager_one(two_views):
+    ours, eager = (load_predictor(two_views, device="cpu", runtime=name).runtime for name in ("onnxruntime", "torch"))
+    pixels = probe_frames(2, (96, 144))[1:]
+    for found, expected in zip(ours(pixels), eager(pixels), strict=True):
+        assert found == pytest.approx(expected, abs=1e-4)
+    first, second = (runtimes.scores_and_features(ours.view(view, False), pixels) for view in (0, 1))
+    assert first[1] == pytest.approx(eager(pixels)[1], abs=1e-4)
+    assert second[0] == pytest.approx(eager.view(1, False)(pixels)[0], abs=1e-4)
+    mean = np.sqrt(first[0] * second[0])
+    assert mean / mean.sum(1) == pytest.approx(eager(pixels)[0], abs=0.01)
+    assert not np.allclose(first[0], second[0], atol=0.02)
+
+
+@pytest.mark.parametrize("view", [0, 1])
+def test_reduced_precision_is_close_and_not_the_same(two_views, view):
+    """The float16 paths are a GPU's. Here a CPU runs them, with a batch as a GPU would get."""
+    network, pixels = open_run(two_views).network(), probe_frames(3, (96, 144))
+    expected, model = runtimes.TorchRuntime(network, view)(pixels)[0], to_onnx(network, (96, 144))
+    candidates = [runtimes.TorchRuntime(network, view, half=True)]
+    for reduce in (quantise, to_float16):
+        graph = network_graph(model, ["batch", 3, 96, 144], view)
+        size = graph.ByteSize()
+        reduce(graph)
+        assert graph.ByteSize() < 0.9 * size
+        candidates.append(runtimes.OnnxRuntime(graph.SerializeToString(), torch.device("cpu"), 1))
+    for runtime in candidates:
+        assert 1e-6 < np.abs(runtimes.scores_and_features(runtime, pixels)[0] - expected).mean() < 0.01

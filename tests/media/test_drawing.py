@@ -45,11 +45,17 @@ def test_the_legend_shows_each_colour_and_fits_any_frame():
     assert draw_mask(GREY, empty, names=["a long name" * 9] * 30).shape == GREY.shape
 
 
+def test_every_colour_is_light_enough_for_dark_tissue_and_differs_from_the_others():
+    lab = cv2.cvtColor(PALETTE[None, 1:13].astype(np.float32) / 255, cv2.COLOR_RGB2Lab)[0]
+    assert lab[:, 0].min() > 58
+    assert min(np.linalg.norm(a - b) for a, b in combinations(lab, 2)) > 30
+
+
 # Viénot, Brettel and Mollon's reductions, on linear RGB.
 @pytest.mark.parametrize("seen", [(0.11238, 0.88762, 0.00401), (0.29275, 0.70725, -0.02234)], ids=["protan", "deutan"])
 def test_the_first_colours_stay_apart_for_red_green_colour_blindness(seen):
     tissue = [(120, 42, 48), (205, 130, 120)]
-    linear = (np.array([*PALETTE[1:4], *tissue]) / 255) ** 2.2
+    linear = (np.array([*PALETTE[1:6], *tissue]) / 255) ** 2.2
     reduced = linear @ np.array([[*seen[:2], 0], [*seen[:2], 0], [seen[2], -seen[2], 1]]).T
     lab = cv2.cvtColor(reduced.clip(0, 1).astype(np.float32)[None], cv2.COLOR_LRGB2Lab)[0]
     assert min(np.linalg.norm(a - b) for a, b in combinations(lab, 2)) > 25

@@ -1,42 +1,39 @@
-"""A run as a bundle to share and deploy, with ONNX and TorchScript models."""
+"""A run as a bundle to share and deploy, with ONNX and TorchScript models that take raw frames."""
 
 import io
+import json
 import warnings
 import zipfile
-from collections.abc import Callable
+from collections.abc import Sequence
 from pathlib import Path
 
 import numpy as np
+import onnx
 import torch
 from torch import Tensor, nn
-from torch.nn import functional
 
+from monai_surg.data.catalogue import BACKGROUND
 from monai_surg.errors import UserError
 from monai_surg.files import atomic, require_vacant
-from monai_surg.inference.onnx_model import TOLERANCE, probe_frames, to_onnx
+from monai_surg.inference.onnx_model import INPUT, SCORES, convert, probe_frames, to_onnx
+from monai_surg.inference.runs.raw_frames import CropToField, PasteIntoFrame
 from monai_surg.inference.runs.run import open_run
 from monai_surg.inference.runs.writer import save_run
 from monai_surg.inference.runtimes import import_onnxruntime
+from monai_surg.inference.spec import ModelSpec
 
-_CARD = """
-## Exported models
-
-`models/model.onnx` and `models/model.ts` (TorchScript) take `image`: float32 RGB in 0..1, (N, 3, H, W), for any N,
-H and W. They resize and normalise it, and return `pred`: (N, classes + 1, H, W) probabilities, the background first.
-Crop any black border away first. The threshold and hole filling under `monai_surg.model` in
-`configs/metadata.json` are the caller's to apply.
-"""
+_TOLERANCE = 0.02  # in probability. Another order of sums rounds a few of the network's input pixels the other way
+_FRAME_AXES = {0: "batch", 2: "height", 3: "width"}
 
 
-class _AnySize(nn.Module):
-    def __init__(self, network: nn.Module, size: tuple[int, int]) -> None:
+class _WholeModel(nn.Module):
+    def __init__(self, network: nn.Module, spec: ModelSpec, example: Tensor) -> None:
         super().__init__()
-        self.network = network
-        self.size = size
+        self.crop, self.network, self.paste = CropToField(spec.size, example[0]), network, PasteIntoFrame(spec)
 
     def forward(self, image: Tensor) -> Tensor:
-        small = functional.interpolate(image, self.size, mode="bilinear", antialias=True)
-        return functional.interpolate(self.network(small).softmax(1), image.shape[2:], mode="bilinear")
+        small, field = self.crop(image)
+        return self.paste.probabilities(image, field, self.network(small).softmax(1))
 
 
 def export_run(source: str | Path, out: str | Path, *, trust: bool = False) -> dict[str, dict[str, float]]:
@@ -48,16 +45,13 @@ def export_run(source: str | Path, out: str | Path, *, trust: bool = False) -> d
     out = Path(out)
     require_vacant(out)
     run = open_run(source)
-    network = run.network(trust=trust)
-    eager = _AnySize(network, run.spec.size).eval()
-    height, width = run.spec.size
-    batches = [probe_frames(1, (height, width)), probe_frames(3, (2 * height + 1, 3 * width - 2))]
-    images = [torch.from_numpy(pixels) / 255 for pixels in batches]
+    config, network = run.network_config, run.network(trust=trust)
+    images = [_bordered_frames(1, 150, 20), _bordered_frames(3, 241, 33)]
     with torch.no_grad(), warnings.catch_warnings():
         warnings.simplefilter("ignore")
+        eager = _WholeModel(network, run.spec, images[0]).eval()
         try:
-            files = {"model.onnx": to_onnx(network, run.spec.size).SerializeToString()}
-            files["model.ts"] = _to_torchscript(eager, images[0])
+            files = {"model.onnx": _to_onnx(eager, run.spec, images[0]), "model.ts": _to_torchscript(eager, images[0])}
         except RuntimeError as error:
             cause = str(error).strip().partition("\n")[0]
             raise UserError(f"{source} cannot be converted ({cause}). Share the run without private/.") from error
@@ -65,11 +59,11 @@ def export_run(source: str | Path, out: str | Path, *, trust: bool = False) -> d
         script = torch.jit.load(io.BytesIO(files["model.ts"]))
         expected = [eager(image).numpy() for image in images]
         checks = {
-            "model.onnx": _compare(lambda image: session.run(None, {"image": image.numpy()})[0], images, expected),
-            "model.ts": _compare(lambda image: script(image).numpy(), images, expected),
+            "model.onnx": _compare([session.run(["pred"], {"image": image.numpy()})[0] for image in images], expected),
+            "model.ts": _compare([script(image).numpy() for image in images], expected),
         }
     for name, check in checks.items():
-        if not check["largest_difference"] <= TOLERANCE:
+        if not check["largest_difference"] <= _TOLERANCE:
             raise UserError(
                 f"{source} as {name} differs from its eager network by {check['largest_difference']:.2g} in "
                 "probability, so nothing was written. Share the run without private/."
@@ -77,10 +71,50 @@ def export_run(source: str | Path, out: str | Path, *, trust: bool = False) -> d
     for name, content in files.items():
         with atomic(out / "models" / name) as scratch:
             scratch.write_bytes(content)
-    save_run(out, network, run.network_config, run.spec, run.training)  # written anew, so no stray file comes along
-    with (out / "docs" / "README.md").open("a", encoding="utf-8") as card:
-        card.write(_CARD)
+    save_run(out, network, config, run.spec, run.training, exported=True)  # written anew: no stray file comes along
     return checks
+
+
+def _bordered_frames(count: int, side: int, border: int) -> Tensor:
+    """Drawn frames between straight borders. Rounding moves a fitted circle a little, and so the pixels on its rim."""
+    return nn.functional.pad(torch.from_numpy(probe_frames(count, (side, side - 20))) / 255, (border, 2 * border))
+
+
+def _to_onnx(whole: _WholeModel, spec: ModelSpec, image: Tensor) -> bytes:
+    """Join three graphs. The middle one is the run's own conversion, so an export predicts exactly as its run does."""
+    model, (small, field) = to_onnx(whole.network, spec.size), whole.crop(image)
+    before = convert(whole.crop, {"image": image}, [INPUT, "field"], {"image": _FRAME_AXES})
+    inputs = {"image": image, "field": field, SCORES: whole.network(small)}
+    axes = {"image": _FRAME_AXES, "field": {0: "batch"}, SCORES: {0: "batch"}}
+    after = convert(whole.paste, inputs, ["pred", "mask"], axes)
+    for part, prefix in ((before, "crop/"), (after, "paste/")):
+        _add_prefix(part.graph, prefix, kept={*inputs, INPUT, "pred", "mask"})
+        model.graph.initializer.extend(part.graph.initializer)
+    nodes = [*before.graph.node, *model.graph.node, *after.graph.node]
+    for name in ("node", "input", "output"):
+        model.graph.ClearField(name)  # type: ignore[arg-type]
+    model.graph.node.extend(nodes)
+    describe, floats = onnx.helper.make_tensor_value_info, onnx.TensorProto.FLOAT
+    model.graph.input.append(describe("image", floats, ["batch", 3, "height", "width"]))
+    model.graph.output.append(describe("pred", floats, ["batch", len(spec.classes) + 1, "height", "width"]))
+    model.graph.output.append(describe("mask", onnx.TensorProto.UINT8, ["batch", "height", "width"]))
+    model.metadata_props.add(key="classes", value=json.dumps([BACKGROUND, *spec.classes]))
+    return model.SerializeToString()
+
+
+def _add_prefix(graph: onnx.GraphProto, prefix: str, kept: set[str]) -> None:
+    """Rename all in a graph and its loops but `kept`. `onnx.compose` cannot join graphs that share an input."""
+
+    def rename(name: str) -> str:
+        return name if not name or name in kept else prefix + name
+
+    for entry in (*graph.node, *graph.initializer, *graph.input, *graph.output, *graph.value_info):
+        entry.name = rename(entry.name)
+    for node in graph.node:
+        node.input[:], node.output[:] = [*map(rename, node.input)], [*map(rename, node.output)]
+        for attribute in node.attribute:
+            if attribute.HasField("g"):
+                _add_prefix(attribute.g, prefix, kept)
 
 
 def _to_torchscript(model: nn.Module, image: Tensor) -> bytes:
@@ -93,10 +127,8 @@ def _to_torchscript(model: nn.Module, image: Tensor) -> bytes:
     return clean.getvalue()
 
 
-def _compare(
-    model: Callable[[Tensor], np.ndarray], images: list[Tensor], expected: list[np.ndarray]
-) -> dict[str, float]:
-    pairs = list(zip(map(model, images), expected, strict=True))
-    same = np.concatenate([(found.argmax(1) == wanted.argmax(1)).ravel() for found, wanted in pairs])
-    largest = np.max([np.abs(found - wanted).max() for found, wanted in pairs])
+def _compare(found: Sequence[np.ndarray], expected: Sequence[np.ndarray]) -> dict[str, float]:
+    pairs = list(zip(found, expected, strict=True))
+    same = np.concatenate([(ours.argmax(1) == wanted.argmax(1)).ravel() for ours, wanted in pairs])
+    largest = np.max([np.abs(ours - wanted).max() for ours, wanted in pairs])
     return {"largest_difference": float(largest), "mask_agreement": float(same.mean())}

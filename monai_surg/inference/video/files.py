@@ -3,9 +3,9 @@
 import csv
 import logging
 import math
+from collections import deque
 from collections.abc import Iterator
 from contextlib import ExitStack, closing
-from dataclasses import dataclass
 from pathlib import Path
 from typing import NamedTuple
 
@@ -13,16 +13,17 @@ import cv2
 import numpy as np
 
 from monai_surg.errors import UserError
-from monai_surg.inference.overlay import draw_overlay, save_maps
+from monai_surg.inference.overlay import Overlay, at_drawing_size, save_maps
 from monai_surg.inference.predictor import Prediction, Predictor
 from monai_surg.inference.settings import PredictSettings
-from monai_surg.inference.video.smoothing import LivePredictor
-from monai_surg.media.framing import Framed
-from monai_surg.media.video import decode_video
+from monai_surg.inference.video.recorded import predict_recorded
+from monai_surg.media.field_of_view import find_field, track_video
+from monai_surg.media.picture import Picture
+from monai_surg.media.video import decode_pictures, decode_video
 from monai_surg.media.video_index import index_video
 from monai_surg.media.video_writer import VideoWriter
 from monai_surg.progress import track
-from monai_surg.threads import in_threads
+from monai_surg.threads import READERS, in_threads
 
 logger = logging.getLogger(__name__)
 
@@ -32,16 +33,6 @@ class VideoCounts(NamedTuple):
 
     done: int
     lost: int
-
-
-@dataclass
-class _Frame:
-    """A frame on its way through the stages."""
-
-    index: int
-    frame: np.ndarray
-    framed: Framed
-    prediction: Prediction
 
 
 def predict_video(predictor: Predictor, path: Path, out: Path, settings: PredictSettings) -> VideoCounts:
@@ -55,41 +46,48 @@ def predict_video(predictor: Predictor, path: Path, out: Path, settings: Predict
             "Change --start or --end."
         )
     allowed = _allowed(path, video.times, settings)
-    live = LivePredictor(predictor, smooth=settings.smooth)
+    overlay = Overlay(predictor.spec, settings)
+    if settings.crop:  # refused before anything is written
+        try:
+            for _, frame in decode_video(path, indices[:1]):
+                if frame is not None:
+                    find_field(frame, settings.crop)
+        except UserError as error:
+            raise UserError(f"{path}: {error}") from error
+    waiting: deque[tuple[int, Picture]] = deque()
 
-    def run_network(decoded: tuple[int, np.ndarray]) -> _Frame:
-        framed = predictor.prepare(decoded[1])
-        return _Frame(*decoded, framed, predictor.run([framed])[0])
+    def decoded() -> Iterator[tuple[Picture, float]]:
+        for index, picture in decode_pictures(path, indices):
+            if picture:
+                waiting.append((index, picture))
+                yield picture, video.times[index]
 
-    def steady(item: _Frame) -> _Frame:
-        item.prediction = live.steady(item.framed, item.prediction)
-        return item
-
-    def render(item: _Frame) -> tuple[float, np.ndarray, list[object]]:
-        prediction, seconds = item.prediction, video.times[item.index]
-        drawn = not prediction.withheld and bool(allowed[item.index])
-        save_maps(prediction, out, f"{item.index:06d}", mask=settings.masks, heatmaps=settings.heatmaps)
-        shown = prediction if drawn and settings.overlay else None
-        picture = draw_overlay(item.frame, shown, settings.style, legend=settings.legend)
-        return seconds, picture, [item.index, f"{seconds:.4f}", int(drawn), *_areas_and_confidences(prediction)]
+    def render(finished: tuple[int, Picture, Prediction]) -> tuple[float, Picture, list[object]]:
+        index, picture, prediction = finished
+        seconds, drawn = video.times[index], bool(allowed[index]) and not prediction.withheld
+        save_maps(prediction, out, f"{index:06d}", mask=settings.masks, heatmaps=settings.heatmaps)
+        small = at_drawing_size(prediction)
+        picture = overlay(picture, prediction, small.labels, drawn=drawn) if settings.overlay else picture
+        return seconds, picture, [index, f"{seconds:.4f}", int(drawn), *_areas_and_confidences(small), prediction.mark]
 
     out.mkdir(parents=True, exist_ok=True)
     with ExitStack() as stack:
         table = csv.writer(stack.enter_context((out / "frames.csv").open("w", 1, encoding="utf-8", newline="")))
         measures = (f"{measure}_{name}" for name in predictor.spec.classes for measure in ("area", "confidence"))
-        table.writerow(["frame", "time", "drawn", *measures])
+        table.writerow(["frame", "time", "drawn", *measures, "mark"])
         rate = 1 / (video.step * settings.stride)
         writer = stack.enter_context(VideoWriter(out / "overlay.mp4", rate)) if settings.overlay else None
 
-        def write(rendered: tuple[float, np.ndarray, list[object]]) -> None:
+        def write(rendered: tuple[float, Picture, list[object]]) -> None:
             seconds, picture, row = rendered
             if writer:
                 writer.write(picture, seconds - video.times[first])
             table.writerow(row)
 
-        frames = ((index, frame) for index, frame in decode_video(path, indices) if frame is not None)
-        steadied = in_threads(steady, in_threads(run_network, frames, predictor.workers), 1)
-        rendered = in_threads(render, steadied, min(predictor.workers, 4))
+        fields = track_video(path, first, settings.crop)
+        predictions = predict_recorded(predictor, decoded(), smooth=settings.smooth, fields=fields)
+        finished = ((*waiting.popleft(), prediction) for prediction in predictions)
+        rendered = in_threads(render, finished, min(READERS, 4))
         written = stack.enter_context(closing(in_threads(write, rendered, 1)))  # stopped before the files close
         done = sum(1 for _ in track(written, path.name, len(indices)))
     missing = math.ceil(video.missing / settings.stride) if stop == len(video.times) else 0

@@ -1,18 +1,21 @@
+import json
 import sys
 import zipfile
+from dataclasses import replace
 from pathlib import Path
 
 import numpy as np
 import onnx
 import pytest
 import torch
-from PIL import Image
 
 from monai_surg.errors import UserError
-from monai_surg.inference import export_run, load_predictor, open_run
-from monai_surg.inference.onnx_model import probe_frames
+from monai_surg.inference import ModelSpec, Prediction, export_run, load_predictor, open_run
+from monai_surg.inference.onnx_model import convert, probe_frames
 from monai_surg.inference.runs import export
-from monai_surg.inference.runtimes import graph_runtimes, import_onnxruntime
+from monai_surg.inference.runs.raw_frames import PasteIntoFrame
+from monai_surg.inference.runtimes import import_onnxruntime
+from monai_surg.media.field_of_view import Box, Circle, FieldOfView
 from monai_surg.networks import EncoderDecoder, PyramidUNet, ResNetFCN
 from tests.toy_models import random_run
 
@@ -34,19 +37,56 @@ def exported(request, tmp_path_factory):
     return run, out
 
 
+def raw_frames():
+    """One batch with three fields of view: a circle, a rectangle off centre, and a circle on a grey canvas."""
+    frames = np.zeros((3, 3, 150, 290), np.uint8)
+    frames[0] = probe_frames(1, (150, 290))[0]
+    frames[1, :, 10:130, 40:150] = probe_frames(2, (120, 110))[1]
+    frames[2] = 128
+    frames[2, :, 20:140, 60:280] = probe_frames(3, (120, 220))[2]
+    return frames
+
+
 @pytest.mark.filterwarnings("ignore:.*torch.jit")
-def test_both_models_take_any_batch_and_size(exported):
+def test_both_models_give_the_predictors_probabilities_from_raw_frames(exported):
     run, out = exported
-    images = np.random.default_rng(0).random((5, 3, 75, 101), np.float32)
-    small = [[Image.fromarray(plane).resize((48, 32), Image.Resampling.BILINEAR) for plane in rgb] for rgb in images]
-    with torch.no_grad():
-        scores = open_run(run).network()(torch.tensor(np.array([[np.array(p) for p in rgb] for rgb in small])))
-        expected = torch.nn.functional.interpolate(scores.softmax(1), (75, 101), mode="bilinear").numpy()
-        scripted = torch.jit.load(out / "models/model.ts")(torch.from_numpy(images)).numpy()
+    predictions = list(load_predictor(run, device="cpu", runtime="torch").stream(raw_frames()))
+    assert len({prediction.box for prediction in predictions}) == 3
+    expected = np.array([[prediction.probability(value) for value in range(3)] for prediction in predictions])
+    image = raw_frames().astype(np.float32) / 255
     onnx.checker.check_model(out / "models/model.onnx")
+    pred, mask = import_onnxruntime().InferenceSession(out / "models/model.onnx").run(None, {"image": image})
+    with torch.no_grad():
+        scripted = torch.jit.load(out / "models/model.ts")(torch.from_numpy(image)).numpy()
+    for found in (scripted, pred):
+        assert np.percentile(np.abs(found - expected), 98) < 0.01
+    assert np.mean(mask == [prediction.mask() for prediction in predictions]) > 0.99
+
+
+@pytest.mark.filterwarnings("ignore:.*torch.jit")
+@pytest.mark.parametrize("classes", [("liver",), ("liver", "fat")])
+def test_the_mask_follows_the_threshold_and_fills_holes(classes):
+    spec = ModelSpec(classes, (12, 20), threshold=0.3, fill_holes=True)
+    logits = 3 * torch.randn(2, len(classes) + 1, 12, 20, generator=torch.Generator().manual_seed(0))
+    logits[:, 1] += 2
+    field = FieldOfView((50, 90), Box(2, 10, 48, 80), Circle(25, 45, 36))
+    inputs = {"image": torch.zeros(2, 3, 50, 90), "field": torch.tensor([[*field.box, *field.circle]] * 2).float()}
+    inputs["scores"] = logits.softmax(1)
+    model = convert(PasteIntoFrame(spec), inputs, ["pred", "mask"], {"image": {2: "height", 3: "width"}})
+    session = import_onnxruntime().InferenceSession(model.SerializeToString())
+    (masks,) = session.run(["mask"], {name: tensor.numpy() for name, tensor in inputs.items()})
+    for mask, scores in zip(masks, inputs["scores"].numpy(), strict=True):
+        assert np.array_equal(mask, Prediction(scores, field, spec).mask())
+        assert not np.array_equal(mask, Prediction(scores, field, replace(spec, fill_holes=False)).mask())
+
+
+def test_the_metadata_describes_the_model(exported):
+    _, out = exported
     session = import_onnxruntime().InferenceSession(out / "models/model.onnx")
-    for found in (scripted, session.run(["pred"], {"image": images})[0]):
-        np.testing.assert_allclose(found, expected, atol=1e-4)
+    assert json.loads(session.get_modelmeta().custom_metadata_map["classes"]) == ["background", "liver", "fat"]
+    described = json.loads((out / "configs/metadata.json").read_text())["network_data_format"]["outputs"]
+    assert list(described) == [output.name for output in session.get_outputs()]
+    assert (described["pred"]["format"], described["pred"]["spatial_shape"]) == ("probabilities", ["*", "*"])
 
 
 def test_an_export_predicts_as_its_run_does(exported):
@@ -67,8 +107,8 @@ def test_an_export_names_no_patient_and_no_path(exported):
 
 
 def test_a_model_that_differs_is_not_written(tmp_path, monkeypatch):
-    other, convert = open_run(random_run(tmp_path / "other", seed=1)).network(), export.to_onnx
-    monkeypatch.setattr(export, "to_onnx", lambda _, size: convert(other, size))
+    other, to_onnx = open_run(random_run(tmp_path / "other", seed=1)).network(), export.to_onnx
+    monkeypatch.setattr(export, "to_onnx", lambda _, size: to_onnx(other, size))
     with pytest.raises(UserError, match="differs from its eager network"):
         export_run(random_run(tmp_path / "run"), tmp_path / "out")
     assert not (tmp_path / "out").exists()
@@ -87,8 +127,7 @@ def test_an_onnx_file_that_reaches_outside_itself_is_refused(tmp_path, change):
         load_predictor(tmp_path / "out", device="cpu")
 
 
-@pytest.mark.parametrize("runtime", graph_runtimes(torch.device("cpu")))
-def test_every_installed_runtime_repeats_the_eager_network(exported, runtime):
+def test_onnx_runtime_repeats_the_eager_network(exported):
     frame = probe_frames(2, (70, 110))[1]
-    ours, eager = (load_predictor(exported[1], device="cpu", runtime=name) for name in (runtime, "torch"))
+    ours, eager = (load_predictor(exported[1], device="cpu", runtime=name) for name in ("onnxruntime", "torch"))
     assert ours(frame).scores == pytest.approx(eager(frame).scores, abs=1e-3)

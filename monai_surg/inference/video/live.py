@@ -1,0 +1,182 @@
+"""Predicting the frames of a video in order, with the network run on keyframes only.
+
+Between keyframes, optical flow carries the last result forward. A network with two views runs one at each keyframe,
+in turn and in reduced precision, and averaging keyframes over time puts the two together again.
+"""
+
+import logging
+from collections.abc import Sequence
+from dataclasses import dataclass, field, replace
+
+import numpy as np
+
+from monai_surg.inference.predictor import Prediction, Predictor
+from monai_surg.inference.runtimes import LoadedNetwork, scores_and_features
+from monai_surg.inference.video.motion import Motion, MotionTracker
+from monai_surg.media.field_of_view import FieldOfView, FieldTracker
+from monai_surg.media.framing import Framed
+from monai_surg.media.picture import Picture
+
+logger = logging.getLogger(__name__)
+
+_USUAL_STEP = 1 / 25  # seconds between frames that come without their times
+_UNRELATED_SECONDS = 0.9  # frames this far apart are not compared
+_MOST_LOST = 0.03  # the share of a frame that may be new before the network runs again
+_PAST_WEIGHT = 0.5
+_CHECKED_KEYFRAMES = {0, *(64 << doubling for doubling in range(16))}  # ever rarer, as each holds up a live feed
+_LEAST_AGREEMENT = 0.9  # Dice between the masks in reduced precision and in float32
+_ASSUMED_TO_AGREE = 0.02  # of a frame, so that a few doubtful pixels in a nearly empty mask decide nothing
+
+
+@dataclass
+class Step:
+    """A frame on its way through `LivePredictor.plan`, `infer` and `finish`.
+
+    Args:
+        motion: how the frame relates to the last keyframe, or None if it does not.
+        framed: the network's input, for a keyframe.
+        views: those of the network's views to run on it.
+        as_still: whether to run the whole network on it, in float32.
+        thumbnail: the keyframe as the motion of later frames is measured against it.
+        reduced: whether the views were run in reduced precision.
+        outputs: the probabilities and features of each view.
+        still: the whole network's prediction.
+    """
+
+    motion: Motion | None
+    framed: Framed | None = None
+    views: Sequence[int] = ()
+    as_still: bool = False
+    thumbnail: np.ndarray | None = None
+    reduced: bool = False
+    outputs: dict[int, tuple[np.ndarray, np.ndarray]] = field(default_factory=dict)
+    still: Prediction | None = None
+
+
+class LivePredictor:
+    """Predict the frames of a camera or a video in order, steadied by the frames before and by none after.
+
+    Which frames are keyframes depends on the pictures and their times alone, so a file always gives the same masks.
+
+    Args:
+        predictor: the model, as `load_predictor` returns it.
+        smooth: False predicts each frame as a still, which is several times slower.
+        fields: finds each frame's field of view. By default it is learnt from the frames as they come.
+        interval: the most seconds from one keyframe to the next.
+
+    Example:
+        live = LivePredictor(load_predictor("runs/liver"))
+        for frame in camera:
+            show(draw_overlay(frame, live(frame)))
+    """
+
+    def __init__(
+        self, predictor: Predictor, *, smooth: bool = True, fields: FieldTracker | None = None, interval: float = 0.2
+    ) -> None:
+        self.predictor = predictor
+        self._smooth, self._given_fields, self._interval = smooth, fields, interval
+        self._network = predictor.runtime if isinstance(predictor.runtime, LoadedNetwork) else None
+        self._views = self._network.views if self._network else 1
+        self.batch_size = self._network.batch_size if self._network else 1
+        self._reduced, self._shared_area, self._total_area = True, _ASSUMED_TO_AGREE, _ASSUMED_TO_AGREE
+        self.reset()
+
+    def reset(self) -> None:
+        """Start afresh, as for another video. A cut does this by itself."""
+        self._fields = self._given_fields or FieldTracker()
+        self._motion = MotionTracker()
+        self._field: FieldOfView | None = None
+        self._seconds = self._keyframe_seconds = 0.0
+        self._keyframes = 0
+        self._latest: Prediction | None = None
+        self._features = np.empty(0)
+
+    def __call__(self, frame: np.ndarray | Picture, seconds: float | None = None) -> Prediction:
+        """Predict the next (3, H, W) RGB uint8 frame. Without its time, 25 frames a second are assumed."""
+        step = self.plan(frame if isinstance(frame, Picture) else Picture(frame), seconds)
+        if step.framed is None:
+            assert self._latest and step.motion
+            return replace(self._latest, scores=step.motion.carry(self._latest.scores))
+        self.infer([step])
+        self._latest = blend(self.finish(step), self._latest, step.motion, _PAST_WEIGHT)
+        return self._latest
+
+    def plan(self, picture: Picture, seconds: float | None = None) -> Step:
+        """Follow the next frame's motion, and decide what the network must do for it. Call this in order."""
+        seconds = self._seconds + _USUAL_STEP if seconds is None else seconds
+        step, self._seconds = seconds - self._seconds, seconds
+        size, field, motion = self.predictor.spec.size, self._field, None
+        if self._smooth and field and field.shape == picture.shape and 0 <= step < _UNRELATED_SECONDS:
+            motion = self._motion(picture.thumbnail(field.box, size))
+            due = seconds + step / 2 - self._keyframe_seconds > self._interval
+            if motion and not due and motion.lost <= _MOST_LOST:
+                return Step(motion)
+        frame = picture.rgb()
+        self._field, self._keyframe_seconds = self._fields(frame), seconds
+        framed = self.predictor.prepare(frame, self._field)
+        if not self._smooth:
+            return Step(None, framed, as_still=True)
+        if motion is None or field is None or self._field.box != field.box:
+            motion = None
+            self._motion.restart(picture.thumbnail(self._field.box, size))
+        self._motion.set_keyframe()
+        count, self._keyframes = self._keyframes, self._keyframes + 1
+        checked = self._network is not None and count in _CHECKED_KEYFRAMES
+        views = [count % self._views] if motion and not checked else range(self._views)
+        return Step(motion, framed, views, checked, self._motion.keyframe)
+
+    def infer(self, steps: Sequence[Step]) -> None:
+        """Run the network for steps that hold `batch_size` keyframes at most. Any thread may, in any order."""
+        reduced = self._reduced
+        keyframes = [(step, step.framed) for step in steps if step.framed]
+        for step, framed in keyframes:
+            step.reduced = reduced or step.as_still  # a check always tries it
+            if step.as_still and not step.still:
+                (step.still,) = self.predictor.run([framed])
+        for view in range(self._views):
+            for precision in (True, False):
+                batch = [pair for pair in keyframes if view in pair[0].views and pair[0].reduced == precision]
+                if batch:
+                    runtime = self._network.view(view, precision) if self._network else self.predictor.runtime
+                    outputs = scores_and_features(runtime, np.stack([framed.pixels for _, framed in batch]))
+                    for (step, _), scores, features in zip(batch, *outputs, strict=True):
+                        step.outputs[view] = scores, features
+
+    def finish(self, step: Step) -> Prediction:
+        """Return a keyframe's own prediction, once it has been through `infer`. Call this in order."""
+        assert step.framed
+        if not step.as_still and step.reduced != self._reduced:  # a check has changed that since `infer` ran
+            self.infer([step])
+        if step.still and step.outputs:
+            self._check(step.still, self._combine(step, step.framed))
+        return step.still or self._combine(step, step.framed)
+
+    def _combine(self, step: Step, framed: Framed) -> Prediction:
+        """The prediction of the views that were run. Only the first has features, so the second borrows them."""
+        if 0 in step.outputs:
+            self._features = step.outputs[0][1]
+        scores, *others = (scores for scores, _ in step.outputs.values())
+        if others:  # as the mean of their logits
+            scores = np.sqrt(scores * others[0]) + 1e-12
+            scores /= scores.sum(0)
+        return self.predictor.prediction(framed, scores, self._features)
+
+    def _check(self, still: Prediction, reduced: Prediction) -> None:
+        """Use reduced precision only while its masks, over all the frames checked so far, agree with float32's."""
+        if not still.withheld:
+            expected, found = still.scores.argmax(0), reduced.scores.argmax(0)
+            self._shared_area += np.mean((expected == found) & (expected > 0))
+            self._total_area += (np.mean(expected > 0) + np.mean(found > 0)) / 2
+        agreement = self._shared_area / self._total_area
+        agrees = bool(agreement >= _LEAST_AGREEMENT and np.isfinite(reduced.scores).all())  # float16 can overflow
+        if self._reduced and not agrees:
+            logger.info(f"Reduced precision changes the masks here (Dice {agreement:.2f}), so float32 is used.")
+        self._reduced = agrees
+
+
+def blend(prediction: Prediction, other: Prediction | None, motion: Motion | None, weight: float) -> Prediction:
+    """Mix another keyframe's result into a prediction: by `weight` where the two show the same, and else not at all."""
+    if other is None or motion is None or other.withheld:
+        return prediction
+    scores = prediction.scores
+    return replace(prediction, scores=scores + weight * motion.match * (motion.carry(other.scores) - scores))

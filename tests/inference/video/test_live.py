@@ -1,0 +1,152 @@
+"""A live feed and a recording go through the same keyframes, so most tests run both."""
+
+import cv2
+import numpy as np
+import pytest
+import torch
+
+from monai_surg.inference import LivePredictor, ModelSpec, Predictor
+from monai_surg.inference.runtimes import LoadedNetwork
+from monai_surg.inference.video.recorded import predict_recorded
+from monai_surg.media.crop import Crop
+from monai_surg.media.field_of_view import FieldTracker
+from monai_surg.media.picture import Picture
+from monai_surg.media.screening import Mark
+
+SIZE = (96, 160)
+
+
+def texture(seed, size=SIZE):
+    """Reddish blotches, in which blue stays below 120."""
+    shape = (size[0] // 8 + 1, size[1] // 8 + 1, 3)
+    coarse = np.random.default_rng(seed).integers((110, 20, 20), (256, 120, 120), shape, np.uint8)
+    return cv2.resize(coarse, size[::-1]).transpose(2, 0, 1)
+
+
+def constant(pixels, value):
+    return np.array([1 - value, value], np.float32)[None, :, None, None] * np.ones_like(pixels[:, :1], np.float32)
+
+
+def model(runtime, size=SIZE):
+    return Predictor(runtime, ModelSpec(("tool",), size))
+
+
+def scripted(*probabilities):
+    """A network that gives these probabilities, one a call."""
+    script = iter(probabilities)
+    return model(lambda pixels: constant(pixels, next(script)))
+
+
+def live(predictor, frames, step=0.04):
+    feed = LivePredictor(predictor, fields=FieldTracker(Crop()))
+    return [feed(frame, step * index) for index, frame in enumerate(frames)]
+
+
+def recorded(predictor, frames, step=0.04):
+    timed = ((Picture(frame), step * index) for index, frame in enumerate(frames))
+    return list(predict_recorded(predictor, timed, fields=FieldTracker(Crop())))
+
+
+def means(predictions):
+    return [float(prediction.probability(1).mean()) for prediction in predictions]
+
+
+both_ways = pytest.mark.parametrize("play", [live, recorded])
+
+
+def test_a_live_feed_holds_a_result_for_a_fifth_of_a_second_and_one_doubt_does_not_blink():
+    assert means(live(scripted(0.9, 0.4, 0.9), [texture(0)] * 11)) == pytest.approx([0.9] * 5 + [0.65] * 5 + [0.775])
+
+
+def test_a_recording_is_interpolated_between_keyframes_that_lean_on_their_neighbours():
+    second = 0.72 * (0.65 * 0.4 + 0.35 * 0.9) + 0.28 * 0.9
+    found = means(recorded(scripted(0.9, 0.4, 0.9), [texture(0)] * 17))
+    assert found[8:] == pytest.approx(np.linspace(second, 0.65 * 0.9 + 0.35 * 0.4, 9), abs=1e-3)
+
+
+@both_ways
+@pytest.mark.parametrize("event", ["cut", "black", "gap"])
+def test_nothing_is_carried_across(play, event):
+    between = [np.zeros_like(texture(0))] * (event == "black")
+    frames = [texture(0), *between, texture(int(event == "cut"))]
+    found = play(scripted(*[0.9] * (len(frames) - 1), 0.4), frames, 1.0 if event == "gap" else 0.04)
+    assert means(found) == pytest.approx([0.9, *[0] * len(between), 0.4])
+    assert [result.mark for result in found[1:-1]] == [Mark.DARK] * len(between)
+
+
+def test_reset_forgets_and_without_smoothing_every_frame_is_a_still():
+    feed = LivePredictor(scripted(0.9, 0.4))
+    feed(texture(0))
+    feed.reset()
+    assert means([feed(texture(0))]) == pytest.approx([0.4])
+    assert means(map(LivePredictor(scripted(0.9, 0.4), smooth=False), [texture(0)] * 2)) == pytest.approx([0.9, 0.4])
+
+
+@both_ways
+@pytest.mark.parametrize("speed", [2, 6])
+@pytest.mark.parametrize("panning", [False, True])
+def test_an_instrument_trails_by_less_than_a_frame_with_the_network_on_few_frames(play, speed, panning):
+    calls = []
+
+    def finds_blue(pixels):
+        calls.append(1)
+        found = (pixels[:, 2:] > 150).astype(np.float32)
+        return np.concatenate([1 - found, found], 1)
+
+    frames, truths = [], []
+    for step in range(17):
+        truths.append(np.zeros(SIZE, bool))
+        truths[-1][30:60, 10 + speed * step : 30 + speed * step] = True
+        frames.append(np.where(truths[-1], np.uint8(190), np.roll(texture(0), -2 * step * panning, 2)))
+    results = play(model(finds_blue), frames)
+    assert max((result.mask() != truth).sum() for result, truth in zip(results, truths, strict=True)) < 2 * 30 * speed
+    assert len(calls) < len(frames) / 2
+    assert all(result.scores.sum(0) == pytest.approx(1, abs=1e-4) for result in results)
+
+
+@both_ways
+def test_something_new_makes_a_keyframe_at_once(play):
+    entered = texture(0).copy()
+    entered[:, 20:50, 40:70] = 200
+    found = play(scripted(0.1, 0.9), [texture(0), texture(0), entered])
+    assert [result.probability(1)[35, 55] for result in found] == pytest.approx([0.1, 0.1, 0.9], abs=1e-3)
+
+
+@both_ways
+@pytest.mark.parametrize("size", [(8, 8), (16, 400), (400, 16)])
+def test_any_shape_of_network_and_a_change_of_frame_size(play, size):
+    frames = [texture(0), texture(0), texture(0, (50, 70))]
+    found = play(model(lambda pixels: constant(pixels, 0.8), size), frames)
+    assert [result.mask().shape for result in found] == [SIZE, SIZE, (50, 70)]
+    assert means(found) == pytest.approx([0.8] * 3)
+
+
+def two_views(calls, reduced_answer, device="cpu"):
+    def build(view, reduced):
+        def runtime(pixels):
+            calls.append((view, reduced, len(pixels)))
+            return constant(pixels, reduced_answer if reduced else 0.8)
+
+        return runtime
+
+    return model(LoadedNetwork("toy", build, 2, torch.device(device)))
+
+
+def test_views_take_turns_after_a_first_frame_that_is_a_still():
+    calls = []
+    found = live(two_views(calls, 0.7), [texture(0)] * 16)
+    assert [call[:2] for call in calls] == [(None, False), *[(0, True), (1, True)], *[(1, True), (0, True), (1, True)]]
+    assert means(found)[::5] == pytest.approx([0.8, 0.75, 0.725, 0.7125])
+
+
+@both_ways
+@pytest.mark.parametrize("answer", [0.1, np.nan])
+def test_reduced_precision_that_changes_the_masks_is_never_shown(play, answer):
+    assert means(play(two_views([], answer), [texture(0)] * 60)) == pytest.approx([0.8] * 60)
+
+
+def test_a_gpu_gets_batches_and_the_same_result():
+    calls, frames = [], [np.roll(texture(0), step, 2) for step in range(70)]
+    batched = recorded(two_views(calls, 0.7, "cuda"), frames)
+    assert means(batched) == means(recorded(two_views([], 0.7), frames))
+    assert max(count for view, _, count in calls if view is not None) > 1
