@@ -1,6 +1,9 @@
 """Test videos, written and read with PyAV alone."""
 
+import threading
+from contextlib import contextmanager, suppress
 from fractions import Fraction
+from http.server import BaseHTTPRequestHandler, HTTPServer
 
 import av
 import numpy as np
@@ -47,3 +50,27 @@ def decode(path):
     with av.open(str(path)) as container:
         frames = list(container.decode(video=0))
         return [frame.time for frame in frames], [frame.to_ndarray(format="rgb24") for frame in frames]
+
+
+@contextmanager
+def served(connections):
+    """Yield the address of a stream on loopback. Each connection in turn gets the next iterable of bytes."""
+    remaining = iter(connections)
+
+    class Handler(BaseHTTPRequestHandler):
+        def do_GET(self):
+            self.send_response(200)
+            self.end_headers()
+            with suppress(OSError):
+                for chunk in next(remaining, ()):
+                    self.wfile.write(chunk)
+
+        def log_message(self, *_):
+            pass
+
+    with HTTPServer(("127.0.0.1", 0), Handler) as server:
+        threading.Thread(target=server.serve_forever, args=(0.05,), daemon=True).start()
+        try:
+            yield f"http://127.0.0.1:{server.server_port}/theatre"
+        finally:
+            server.shutdown()

@@ -12,6 +12,7 @@ from monai_surg.cli.evaluate import agreement, compare, evaluate
 from monai_surg.cli.export import export
 from monai_surg.cli.housekeeping import bundles, cache, settings
 from monai_surg.cli.label import label, label_import, label_install, label_next
+from monai_surg.cli.live import live
 from monai_surg.cli.predict import predict
 from monai_surg.cli.tracking import mlflow, sync
 from monai_surg.cli.train import distil, train
@@ -31,6 +32,7 @@ app.command()(check)
 app.command()(train)
 app.command()(distil)
 app.command()(predict)
+app.command()(live)
 app.command()(evaluate)
 app.command()(agreement)
 app.command()(compare)
