@@ -107,10 +107,9 @@ def _recognise(root: Path, reading: Reading) -> tuple[Path, Layout]:
     for name, layout in LAYOUTS.items():
         if forced in (None, name) and (root.is_dir() or layout.reads_file):
             if inner and layout.recognises(inner) and _is_top_folder(inner, layout):
-                root = inner
-            elif not layout.recognises(root):
-                continue
-            return root, layout
+                return inner, layout
+            if layout.recognises(root):
+                return root, layout
     if forced:
         raise UserError(f"{root} is not in the {forced} layout. Leave that option out to have the layout recognised.")
     raise _no_layout(root)
@@ -142,14 +141,17 @@ def _account_for_files(root: Path, layout: Layout, records: Sequence[Record], re
     reading.mark_read(*{r.image for r in records}, *{path for r in records if r.mask for path in mask_files(r.mask)})
     if layout.rivals_mask_folder and not reading.options.layout:
         files = (file for folder in named(root, *MASK_FOLDERS) for file in walk_files(folder, IMAGE_SUFFIXES))
-        if any(os.path.normpath(file) not in reading.used and "panoptic" not in file for file in files):
+        others = (
+            Path(file).relative_to(root).as_posix() for file in files if os.path.normpath(file) not in reading.used
+        )
+        if any(not any(re.search(pattern, file) for pattern in layout.passes_over) for file in others):
             raise UserError(
                 f"{root} has both annotations in the {layout.name} layout and a folder of masks. "
                 f"Set {how_to_set('layout', layout.name)} or {how_to_set('layout', 'plain')}."
             )
     notes = passed_over(root, reading.used, {**layout.passes_over, TABLE: ""})
     reading.notes += notes
-    later = (other for other in LAYOUTS.values() if other.order > max(layout.order, LAYOUTS["plain"].order))
+    later = (other for other in LAYOUTS.values() if other.order > layout.order and other.exports_every_frame)
     if notes and not reading.options.layout and (other := next((o for o in later if o.recognises(root)), None)):
         reading.notes.append(
             f"{root} also holds annotations in the {other.name} layout. "

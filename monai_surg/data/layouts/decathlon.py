@@ -14,9 +14,7 @@ from monai_surg.data.reading.mask_values import listed_classes
 from monai_surg.data.tables import Row, heading_key, read_document
 from monai_surg.errors import UserError
 
-_SECTION = re.compile(
-    rb'(?i)"(meanings|train|training|val|valid|validation|test|testing|unlabell?ed)"\s*:\s*\[|"order"\s*:|"label"\s*:\s*"[^"]+\.'
-)
+_SECTION = re.compile(rb'(?i)"(meanings|train(ing)?|val(id(at(e|ion))?)?|test(ing)?|unlabell?ed)"\s*:\s*\[')
 _COLUMN_OF = {heading_key(alias): column for column, aliases in COLUMNS.items() for alias in (column, *aliases)}
 
 
