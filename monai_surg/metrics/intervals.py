@@ -50,18 +50,29 @@ def estimate_score(values: np.ndarray) -> Estimate:
 
 
 def estimate_distance(values: np.ndarray) -> Estimate:
-    """`estimate` for a distance, such as HD95. It trails upwards, so the interval on the log scale is joined in."""
+    """`estimate` for a distance, such as HD95, which trails upwards.
+
+    The upper bound gets Johnson's correction for skew and is taken on the log scale. For two or three patients that
+    can run far past any frame's size, so it reaches at most three times as far as Student's.
+    """
     mean, low, high = estimate(values)
     if not high > mean > 0:
         return Estimate(mean, low, high)
-    return Estimate(mean, max(low, 0), mean * math.exp((high - mean) / mean))
+    means, half, skewed = np.reshape(values, (len(values), -1)).mean(1), high - mean, 0.0
+    if (count := len(means)) > 2 and (variance := means.var(ddof=1)):
+        third_moment = ((means - mean) ** 3).sum() * count / ((count - 1) * (count - 2))
+        skewed = (
+            max(third_moment, 0) / variance * (1 + 2 * special.stdtrit(count - 1, 1 - ALPHA / 2) ** 2) / (6 * count)
+        )
+    return Estimate(mean, max(low, 0), min(mean * math.exp((half + skewed) / mean), mean + 3 * half))
 
 
 def estimate_pooled(parts: np.ndarray, wholes: np.ndarray) -> Estimate:
     """The interval of a score from 0 to 1 that is a ratio of sums over patients, as pooled IoU is.
 
-    Its standard error is the jackknife's, which leaves out one patient at a time. Both arguments are (patients,
-    classes), and the score is the mean of the classes' ratios. One class with wholes of 1 gives `estimate_score`.
+    Its standard error is the jackknife's, which leaves out one patient at a time. Patients weigh unequally in such a
+    score, so the degrees of freedom follow Kish's effective number of them. Both arguments are (patients, classes),
+    and the score is the mean of the classes' ratios. One class with wholes of 1 gives `estimate_score`.
     """
     parts, wholes = (np.asarray(each, float) for each in (parts, wholes))
     counted = wholes.any(1)
@@ -70,7 +81,9 @@ def estimate_pooled(parts: np.ndarray, wholes: np.ndarray) -> Estimate:
     if count < 2:
         return Estimate(value, math.nan, math.nan)
     without_each = mean_ratio(parts.sum(0) - parts, wholes.sum(0) - wholes)
-    return _join_logit(_student(value, (count - 1) * without_each.var(), count - 1))
+    weights = mean_ratio(wholes, np.broadcast_to(wholes.sum(0), wholes.shape))
+    freedom = max(weights.sum() ** 2 / (weights**2).sum() - 1, 1)
+    return _join_logit(_student(value, (count - 1) * without_each.var(), freedom))
 
 
 def mean_ratio(parts: np.ndarray, wholes: np.ndarray) -> np.ndarray:

@@ -95,8 +95,9 @@ class Methods:
             "IoU, precision, recall and presence were pooled over frames, with and without ignoring a band of "
             f"{MARGIN:g} pixels outside each structure {self._cite('owen')}.",
             "Tolerance and band are given at a frame height of 480, and were scaled with it.",
-            "The 95% confidence intervals are Student's over patients, with a jackknife standard error for pooled "
-            "scores, and were widened to cover the same interval on the logit scale (for HD95, the log scale).",
+            "The 95% confidence intervals are Student's over patients, with a jackknife standard error and Kish's "
+            "effective sample size for pooled scores. They were widened for skew: to cover the same interval on the "
+            "logit scale or, for HD95, on the log scale with Johnson's correction.",
         )
 
     def tests(self) -> None:

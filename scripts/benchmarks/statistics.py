@@ -7,7 +7,7 @@ import numpy as np
 from scipy import special, stats
 
 from benchmarks import Figure
-from monai_surg.metrics.intervals import ALPHA, estimate, estimate_score
+from monai_surg.metrics.intervals import ALPHA, estimate, estimate_distance, estimate_pooled, estimate_score
 from monai_surg.studies.planning import gain
 from monai_surg.studies.statistics import wilcoxon
 
@@ -52,6 +52,16 @@ def measure(data: Path, scratch: Path) -> Iterator[Figure]:
             ("mean", map(estimate_score, first), population[0]),
         ):
             covered = 100 * np.mean([low <= truth <= high for _, low, high in intervals])
+            yield Figure(f"{patients} patients, intervals that cover the true {name}", covered, "%", at_least=92)
+
+        # Patients differ severalfold in their numbers of pixels, and in their mean distances.
+        sizes = rng.lognormal(0, 0.7, first.shape)
+        pooled = [
+            estimate_pooled((size * dice)[:, None], size[:, None]) for size, dice in zip(sizes, first, strict=True)
+        ]
+        distances = map(estimate_distance, rng.lognormal(4 - 0.7**2 / 2, 0.7, first.shape))
+        for name, found, truth in (("pooled score", pooled, population[0]), ("mean distance", distances, np.exp(4))):
+            covered = 100 * np.mean([low <= truth <= high for _, low, high in found])
             yield Figure(f"{patients} patients, intervals that cover the true {name}", covered, "%", at_least=92)
 
     masks = np.array([12.0, 54, 529])

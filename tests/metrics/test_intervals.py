@@ -19,7 +19,7 @@ def test_a_pooled_score_of_equal_wholes_is_a_mean(values):
 def test_a_pooled_score_weighs_patients_and_leaves_out_those_with_nothing_to_score():
     parts, wholes = np.array([40.0, 10, 101, 49, 0]), np.array([80.0, 21, 200, 99, 0])
     without_each = [160 / 320, 190 / 379, 99 / 200, 151 / 301]
-    half = stats.t.ppf(0.975, 3) * np.sqrt(3 * np.var(without_each))
+    half = stats.t.ppf(0.975, 400**2 / (80**2 + 21**2 + 200**2 + 99**2) - 1) * np.sqrt(3 * np.var(without_each))
     assert estimate_pooled(parts[:, None], wholes[:, None]) == pytest.approx((0.5, 0.5 - half, 0.5 + half))
 
 
