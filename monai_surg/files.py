@@ -18,6 +18,7 @@ from monai_surg.errors import UserError
 _CLAIM = ".monai-surg.lock"
 _DIGEST = r"(?:[0-9a-f]{32}|\.[0-9a-f]{32}\.partial)"  # or what a killed `atomic` left in its place
 CACHE_ENTRIES = {
+    "embeddings": rf"{_DIGEST}\.pt",
     "frames": rf"v\d+/[0-9a-f]{{2}}/{_DIGEST}",
     "hashes": _DIGEST,
     "models": rf"{_DIGEST}\.onnx",

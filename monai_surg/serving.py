@@ -25,7 +25,9 @@ LOOPBACK = "127.0.0.1"
 MAX_REQUEST_BYTES = 256 << 20
 _SECONDS_TO_FINISH = 3
 _HEADERS = {
-    "Content-Security-Policy": "default-src 'self'; img-src 'self' blob: data:; frame-ancestors 'none'",
+    "Content-Security-Policy": (
+        "default-src 'self'; img-src 'self' blob: data:; media-src 'self' blob:; frame-ancestors 'none'"
+    ),
     "Referrer-Policy": "same-origin",
     "X-Content-Type-Options": "nosniff",
     "Cache-Control": "no-store",
@@ -53,7 +55,7 @@ class LocalServer:
             self._listener = socket.create_server((host, port))
         except OSError as error:
             other = "--port" if host == LOOPBACK else "--port or --host"
-            cause = os.strerror(error.errno) if (error.errno or 0) > 0 else "there is no such address"
+            cause = os.strerror(error.errno) if error.errno and error.errno > 0 else "there is no such address"
             raise UserError(f"Port {port} of {host} cannot be used ({cause}). Give another {other}.") from error
         self._listener.setsockopt(socket.IPPROTO_TCP, socket.TCP_NODELAY, 1)  # asyncio sets it on its own sockets only
         self.url = f"http://{host}:{self._listener.getsockname()[1]}/{self._secret}/"

@@ -11,12 +11,13 @@ import cv2
 import numpy as np
 
 from monai_surg.data.catalogue import Record
-from monai_surg.data.frames import read_frames
+from monai_surg.data.frames import field_of, read_frames
 from monai_surg.data.hashing import digest
 from monai_surg.data.splits import evenly
 from monai_surg.errors import UserError
 from monai_surg.files import atomic, cache_folder
-from monai_surg.media.framing import lit_box
+from monai_surg.media.field_of_view import FieldOfView
+from monai_surg.media.screening import Mark, screen_frame, thumbnail
 
 if TYPE_CHECKING:
     from monai_surg.inference.predictor import Predictor
@@ -26,19 +27,25 @@ logger = logging.getLogger(__name__)
 _GRID = (12, 8)
 _VIEW = (320, 180)
 _HALF_ALIKE = 25.0  # the RMS difference of a cell, in 8-bit Lab, at which similarity is one half
-_FORMAT_VERSION = 1
+_FORMAT_VERSION = 2
+_DIM, _LEAST_TISSUE = 50, 0.4  # a level of red, and a share of the field of view
+_MOSTLY = 0.9
 
 
-def lit_view(frame: np.ndarray) -> np.ndarray | None:
-    """The lit part of a (3, H, W) frame as a small (h, w, 3) picture, or None for a black frame."""
-    box = lit_box(frame)
-    if box is None:
-        return None
-    return cv2.resize(box.crop(frame).transpose(1, 2, 0), _VIEW, interpolation=cv2.INTER_AREA)
+def small_view(frame: np.ndarray, field: FieldOfView) -> np.ndarray:
+    """The box of a (3, H, W) frame's field of view as a small (h, w, 3) picture."""
+    return cv2.resize(field.box.crop(frame).transpose(1, 2, 0), _VIEW, interpolation=cv2.INTER_AREA)
+
+
+def is_doubtful(frame: np.ndarray, field: FieldOfView) -> bool:
+    """Whether a (3, H, W) frame is a poor one to label: not surgery, or mostly shadow, trocar or instrument."""
+    red, green, blue = thumbnail(field.box.crop(frame)).transpose(2, 0, 1).astype(np.float32)
+    tissue = (red > _DIM) & (red > 1.15 * np.minimum(green, blue))
+    return bool(tissue[field.box_mask(tissue.shape)].mean() < _LEAST_TISSUE) or screen_frame(frame, field) is not None
 
 
 def describe(view: np.ndarray) -> np.ndarray:
-    """The Lab colours of a coarse grid over a `lit_view`, as a uint8 vector."""
+    """The Lab colours of a coarse grid over a `small_view`, as a uint8 vector."""
     return cv2.cvtColor(cv2.resize(view, _GRID, interpolation=cv2.INTER_AREA), cv2.COLOR_RGB2LAB).ravel()
 
 
@@ -69,11 +76,18 @@ class Coverage:
 
 
 class Scored(NamedTuple):
-    """A frame that can be ranked. Without a model, `uncertainty` is 0."""
+    """A frame that can be ranked. Without a model, `uncertainty` is 0. A `doubtful` one shows little tissue."""
 
     record: Record
     look: np.ndarray
     uncertainty: float
+    doubtful: bool = False
+
+
+def showing_tissue(frames: Sequence[Scored]) -> list[Scored]:
+    """Leave out the doubtful frames, unless nearly all are: the test goes by colour, and theirs is then another."""
+    kept = [frame for frame in frames if not frame.doubtful]
+    return kept if len(kept) > (1 - _MOSTLY) * len(frames) else list(frames)
 
 
 def uncertainty(probabilities: np.ndarray) -> float:
@@ -87,15 +101,16 @@ class FrameScores:
 
     Args:
         source: the data set.
+        predictor: the model, if there is one.
         model: changes whenever `predictor`'s answers would.
     """
 
     def __init__(self, source: Path, predictor: "Predictor | None" = None, model: str = "") -> None:
         self._path = cache_folder("rankings") / f"{digest(_FORMAT_VERSION, str(source.resolve()))}.npz"
         self._predictor, self._model = predictor, model
-        self._known: dict[str, tuple[np.ndarray, float] | None] = {}
+        self._known: dict[str, tuple[np.ndarray, float, bool] | None] = {}
         with suppress(OSError, ValueError, KeyError, EOFError, BadZipFile), np.load(self._path) as saved:
-            values = zip(saved["looks"], saved["uncertainty"].tolist(), strict=True)
+            values = zip(saved["looks"], saved["uncertainty"].tolist(), saved["doubtful"].tolist(), strict=True)
             self._known.update(zip(saved["keys"].tolist(), values, strict=True))
 
     def missing(self, records: Sequence[Record]) -> list[Record]:
@@ -103,26 +118,26 @@ class FrameScores:
         return [record for record in records if self._key(record) not in self._known]
 
     def compute(self, records: Sequence[Record]) -> Iterator[Record]:
-        """Score `records`, yielding each when it is done. A black or unreadable frame gets no score."""
+        """Score `records`, yielding each when it is done. A dark or unreadable frame gets no score."""
         frames = read_frames(records)
         for index, record in enumerate(records):
             key = self._key(record)
             try:
-                self._known[key] = self._score(next(frames))
+                self._known[key] = self._score(record, next(frames))
             except UserError as error:
                 logger.warning(f"Passed over: {error}")
                 self._known[key], frames = None, read_frames(records[index + 1 :])
             yield record
 
     def keep(self, records: Sequence[Record]) -> list[Scored]:
-        """Return the scores that `records` have so far, and remember those and no others."""
+        """Return the scores so far of those `records` that are worth labelling, and remember no other records."""
         keyed = [(self._key(record), record) for record in records]
         scored = {key: Scored(record, *value) for key, record in keyed if (value := self._known.get(key))}
         if scored:
-            _, looks, uncertainties = zip(*scored.values(), strict=True)
+            _, looks, entropy, doubtful = zip(*scored.values(), strict=True)
             with suppress(OSError), atomic(self._path, durable=False) as scratch:  # a full cache costs only time
-                np.savez(scratch, keys=list(scored), looks=np.stack(looks), uncertainty=uncertainties)
-        return list(scored.values())
+                np.savez(scratch, keys=list(scored), looks=np.stack(looks), uncertainty=entropy, doubtful=doubtful)
+        return showing_tissue(list(scored.values()))
 
     def _key(self, record: Record) -> str:
         with suppress(OSError):
@@ -130,8 +145,9 @@ class FrameScores:
             return digest(self._model, record.name, status.st_size, status.st_ctime_ns)
         return ""
 
-    def _score(self, frame: np.ndarray) -> tuple[np.ndarray, float] | None:
-        view = lit_view(frame)
-        if view is None:
+    def _score(self, record: Record, frame: np.ndarray) -> tuple[np.ndarray, float, bool] | None:
+        field = field_of(record, frame)
+        if screen_frame(frame, field) is Mark.DARK:
             return None
-        return describe(view), uncertainty(self._predictor(frame).scores) if self._predictor else 0.0
+        entropy = uncertainty(self._predictor(frame, field).scores) if self._predictor else 0.0
+        return describe(small_view(frame, field)), entropy, is_doubtful(frame, field)

@@ -35,6 +35,7 @@ class Models:
     """Which run is served, and where the next one goes.
 
     Args:
+        studies: the studies folder.
         start: a run to serve. Giving the same one again does not displace the models that were trained from it.
     """
 
@@ -43,19 +44,19 @@ class Models:
         self._pointer = self.folder / "served.json"
         match read_json(self._pointer) if self._pointer.exists() else None:
             case None:
-                served, self._start = None, None
+                served, self.started_from = None, None
             case {"format_version": 1, "run": str(served), "started_from": earlier}:
-                self._start = earlier
+                self.started_from = earlier
             case _:
                 raise UserError(f"{self._pointer} does not name a model. Delete it, and give one with --run.")
-        if start and (key := model_key(open_run(start))) != self._start:
-            served, self._start = str(start.resolve()), key
+        if start and (key := model_key(open_run(start))) != self.started_from:
+            served, self.started_from = str(start.resolve()), key
         self.served = open_run(self.folder / served) if served else None
 
     def serve(self, run: Run) -> None:
         """Remember that `run` is served. A run of these studies is named so that the folder can be moved."""
         name = run.folder.name if run.folder.parent == self.folder else run.folder
-        write_json(self._pointer, {"format_version": _FORMAT_VERSION, "run": name, "started_from": self._start})
+        write_json(self._pointer, {"format_version": _FORMAT_VERSION, "run": name, "started_from": self.started_from})
         self.served = run
 
     def vacant(self) -> Path:

@@ -55,7 +55,13 @@ class _Patient:
 
 
 class FrameOrder:
-    """Hands out frames, most useful first. Every strategy but `random` serves the patients with fewest frames first."""
+    """Hands out frames, most useful first. Every strategy but `random` serves the patients with fewest frames first.
+
+    Args:
+        frames: those to choose from.
+        taken: the names of the frames that are labelled already.
+        seed: for the `random` strategy.
+    """
 
     def __init__(self, frames: Sequence[Scored], taken: Iterable[str] = (), seed: int | None = None) -> None:
         groups = defaultdict(list)
@@ -91,13 +97,19 @@ class FrameOrder:
 
 
 class NextFrame:
-    """Hands out unlabelled frames. One that was handed out comes again only when all the others have been."""
+    """Hands out unlabelled frames, which it ranks in the background.
+
+    One that was handed out comes again only when all the others have been, and one that was skipped never does.
+
+    Args:
+        studies: the frames and labels.
+    """
 
     def __init__(self, studies: Store) -> None:
         self._studies = studies
         self._ranking = FrameOrder([])
         self._offered: set[str] = set()
-        self._labelled: dict[str, str] = {}
+        self._done: set[str] = set()
         self._frames: dict[str, str] = {}
         self._lock = threading.RLock()
         self._ready = threading.Event()
@@ -114,21 +126,20 @@ class NextFrame:
         """How many frames the present ranking chooses from."""
         return len(self._ranking)
 
-    def take(self, strategy: Strategy) -> str | None:
-        """Return the next frame's id, or None when all are labelled."""
+    def take(self, strategy: Strategy, *, again: bool = True) -> str | None:
+        """Return the next frame's id, or None when all are labelled or, without `again`, have been handed out."""
         if self._studies.frames.names() is not self._frames:
             self._ready.clear()
             self._rescore()
         self._ready.wait()
         with self._lock:
-            labelled = self._studies.labels().names()
-            if labelled is not self._labelled:
-                self._ranking.mark(self._labelled.keys() - labelled.keys(), taken=False)
-                self._ranking.mark(labelled.keys() - self._labelled.keys())
-                self._offered -= labelled.keys()
-                self._labelled = labelled
+            done = self._studies.labels().names().keys() | self._studies.skipped.read().keys()
+            self._ranking.mark(self._done - done, taken=False)
+            self._ranking.mark(done - self._done)
+            self._offered -= done
+            self._done = done
             frame = next(self._ranking.take(strategy), None)
-            if frame is None:
+            if frame is None and again:
                 self._ranking.mark(self._offered, taken=False)
                 self._offered.clear()
                 frame = next(self._ranking.take(strategy), None)
@@ -138,6 +149,7 @@ class NextFrame:
             return frame.record.name
 
     def close(self) -> None:
+        """Stop ranking."""
         self._round += 1
         self._scorer.shutdown(cancel_futures=True)
 
@@ -170,6 +182,6 @@ class NextFrame:
     def _publish(self, ranking: FrameOrder, this_round: int) -> None:
         with self._lock:
             if self._round == this_round:
-                ranking.mark(chain(self._labelled, self._offered))
+                ranking.mark(chain(self._done, self._offered))
                 self._ranking = ranking
                 self._ready.set()

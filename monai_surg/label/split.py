@@ -1,57 +1,122 @@
-"""The studies' split by patient. A patient is given a side before any training sees them, and keeps it."""
+"""The studies' split by patient, in `split.json`. A patient takes part in training only once it gives them a side."""
 
-from collections import Counter
-from collections.abc import Collection
+from collections import Counter, defaultdict
+from collections.abc import Collection, Mapping
 from dataclasses import replace
+from functools import lru_cache
 
 from monai_surg.data.catalogue import Record
-from monai_surg.data.patients import patient_key
+from monai_surg.data.patients import core_name, patient_key
 from monai_surg.data.split_file import read_split_file
 from monai_surg.data.splits import shuffled
-from monai_surg.errors import UserError
+from monai_surg.errors import UserError, suggest
 from monai_surg.files import write_json
-from monai_surg.label.store import Store
+from monai_surg.label.classes import read_classes
+from monai_surg.label.store import Store, Table, patient_of
 
-_VALIDATION_SHARE = 0.2
+_USUAL_SHARE, _LARGEST_SHARE = 1 / 5, 1 / 3  # of the labelled patients, who validate
+
+
+@lru_cache(maxsize=4096)
+def side_key(patient: str) -> str:
+    """The form in which patients are placed. Parts of one operation, which older studies hold apart, share it."""
+    return patient_key(core_name(patient))
+
+
+def read_sides(studies: Store) -> dict[str, str]:
+    """Each placed patient's side, "train", "val" or "test", by `side_key`."""
+    return {side_key(name): side for name, side in _placed(studies).items()}
 
 
 def placed_records(studies: Store) -> list[Record]:
-    """The studies' frames, each with its patient's side. Before the first training there are no sides."""
-    sides = {key: side for key, (_, side) in _placed(studies).items()}
-    return [replace(record, split=sides.get(patient_key(record.patient))) for record in studies.records()]
+    """The studies' frames, each with its patient's side, or with None where they have none yet."""
+    sides = read_sides(studies)
+    return [replace(record, split=sides.get(side_key(record.patient))) for record in studies.records()]
 
 
 def extend_split(studies: Store, trained_on: Collection[str] = ()) -> None:
-    """Place the patients who have no side yet, so that a fifth of all validate and both sides have labels.
+    """Place the labelled patients who have no side, so that the validation labels show every class if they can.
+
+    A validation patient who was chosen here joins training when a new one serves better. Nobody else ever moves, so
+    no model is scored on a patient whom it, or one before it, has learnt from.
 
     Args:
-        trained_on: the patients whom the served model has learnt from. They cannot validate it or its successors.
+        trained_on: the patients whom the served model has learnt from.
     """
-    placed, records, labels = _placed(studies), studies.records(), studies.labels().names()
-    names = {patient_key(record.patient): record.patient for record in records}
-    labelled = Counter(patient_key(record.patient) for record in records if record.name in labels)
-    seen = set(map(patient_key, trained_on))
-    new = sorted(shuffled(names.keys() - placed.keys(), 0), key=lambda key: (key in seen, labelled[key]))
-    sides = {key: side for key, (_, side) in placed.items()}
+    with studies.writing:
+        placed, chosen_here = _placed(studies), Table(studies.own / "validation.json")
+        sides, values = read_sides(studies), set(read_classes(studies).values())
+        shows: dict[str, set[int]] = defaultdict(set)
+        counts: Counter[str] = Counter()
+        for name, held in studies.labelled().items():
+            if sides.get(key := side_key(patient_of(name))) != "test":
+                shows[key] |= held & values
+                counts[key] += 1
+        seen = set(map(side_key, trained_on))
+        earlier = {key for key in chosen_here.read() if sides.get(key) == "val"}
+        free = [key for key in shuffled(shows, 0) if key not in seen and (key not in sides or key in earlier)]
+        fixed = {key for key in shows if sides.get(key) == "val" and key not in earlier}
+        validating = _choose(shows, fixed, sorted(free, key=lambda key: (key not in earlier, -counts[key])))
+        for side, labelled in (("val", validating), ("train", shows.keys() - validating)):
+            if not labelled:
+                waiting = [name for name, own in placed.items() if own == side and side_key(name) not in shows]
+                whose = (
+                    "a patient who is new to the served model" if seen and side == "val" else "at least two patients"
+                )
+                whose = f"a '{side}' patient, such as {waiting[0]}" if waiting else whose
+                raise UserError(f"A model is scored on a patient whom it has not seen. First save a label for {whose}.")
+        chosen_here.update(dict.fromkeys(validating - fixed, True))
+        _move(studies, {key: "val" if key in validating else "train" for key in shows})
 
-    for side, order in (("val", [key for key in new if key not in seen]), ("train", new[::-1])):
-        if side not in map(sides.get, labelled):
-            if first := next((key for key in order if labelled[key] and key not in sides), None):
-                sides[first] = side
-                continue
-            waiting = [name for name, own in placed.values() if own == side]
-            whose = "a patient who is new to the served model" if seen and side == "val" else "at least two patients"
-            whose = f"a '{side}' patient, such as {waiting[0]}" if waiting else whose
-            raise UserError(f"A model is scored on a patient whom it has not seen. First save a label for {whose}.")
-    wanted = round(_VALIDATION_SHARE * (len(placed) + len(new)))
-    for key in new:
-        sides.setdefault(key, "val" if list(sides.values()).count("val") < wanted and key not in seen else "train")
-    if new:
-        names |= {key: name for key, (name, _) in placed.items()}
-        split = {side: sorted(names[key] for key in sides if sides[key] == side) for side in sorted({*sides.values()})}
-        write_json(studies.folder / "split.json", split)
+
+def set_aside(studies: Store, patients: Collection[str], *, test: bool = True, seen: Collection[str] = ()) -> None:
+    """Make `patients` test patients, whom neither training nor the choice of model sees, or else free them again.
+
+    Args:
+        seen: the patients whom a model has learnt from or was chosen on.
+    """
+    with studies.writing:
+        names, sides = {record.patient for record in studies.records()}, read_sides(studies)
+        for patient in patients:
+            if (key := side_key(patient)) not in map(side_key, names):
+                raise UserError(f"The studies hold no patient '{patient}'.{suggest(patient, names)}")
+            if test and key in map(side_key, seen):
+                raise UserError(f"A model has already learnt from {patient}, or was chosen on them. Set another aside.")
+        keys = [key for key in map(side_key, patients) if test or sides.get(key) == "test"]
+        _move(studies, dict.fromkeys(keys, "test" if test else None))
 
 
-def _placed(studies: Store) -> dict[str, tuple[str, str]]:
+def _choose(shows: Mapping[str, set[int]], fixed: set[str], free: list[str]) -> set[str]:
+    """Add to the `fixed` validation patients the `free` ones who show most that is missing. Earlier ones win a tie."""
+    chosen = set(fixed)
+
+    def shown_by(patients: Collection[str]) -> set[int]:
+        return set().union(*(shows[key] for key in patients))
+
+    def merit(key: str) -> tuple[int, int]:
+        """Less the classes that training would lose with this patient, and those that validation would gain."""
+        return -len(shows[key] - shown_by(shows.keys() - chosen - {key})), len(shows[key] - shown_by(chosen))
+
+    while (left := [key for key in free if key not in chosen]) and len(chosen) < len(shows) - 1:
+        best = max(left, key=merit)
+        lost, gained = merit(best)
+        if chosen and (lost or len(chosen) >= round((_LARGEST_SHARE if gained else _USUAL_SHARE) * len(shows))):
+            break
+        chosen.add(best)
+    return chosen
+
+
+def _placed(studies: Store) -> dict[str, str]:
+    """The side of each name in `split.json`."""
     path = studies.folder / "split.json"
-    return read_split_file(path) if path.exists() else {}
+    return dict(read_split_file(path).values()) if path.exists() else {}
+
+
+def _move(studies: Store, wanted: Mapping[str, str | None]) -> None:
+    """Give patients these sides in `split.json`, by `side_key`. None takes a patient out."""
+    sides = read_sides(studies)
+    if moved := {key: side for key, side in wanted.items() if sides.get(key) != side}:
+        after = {name: side for name, side in _placed(studies).items() if side_key(name) not in moved}
+        after |= {r.patient: side for r in studies.records() if (side := moved.get(side_key(r.patient)))}
+        split = {side: sorted(name for name in after if after[name] == side) for side in sorted({*after.values()})}
+        write_json(studies.folder / "split.json", split)

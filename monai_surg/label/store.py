@@ -1,35 +1,39 @@
-"""The studies folder. Its files are the only record, so there is no index to fall out of step after a kill.
+"""The studies folder: frames, labels and drafts. Every file is replaced in one step, so a kill loses nothing.
 
-<patient>__<frame>.png    the frames
-labels/final/<id>.png     the saved labels, numbered as in classes.json
-labels/.history/          every label that was replaced or removed
+<patient>__<frame>.png      the frames
+labels/final/<id>.png       the saved labels, numbered as in classes.json
+labels/not_annotated.json   the classes that were added after a label was saved
+labels/.history/            every label that was replaced or removed
+.labelling/                 drafts, the frames that are not surgery, and the loop's own records
 """
 
+import hashlib
 import os
 import re
 import shutil
 import threading
 import time
-from collections.abc import Sequence
+from collections.abc import Collection, Mapping
+from functools import lru_cache
 from pathlib import Path
+from typing import Any
 
 import numpy as np
 
-from monai_surg.data.catalogue import BACKGROUND, Record, class_key
-from monai_surg.data.reading.class_lists import meaning
-from monai_surg.data.reading.mask_values import listed_classes
+from monai_surg.data.catalogue import Record
+from monai_surg.data.layouts.monai_label import NOT_ANNOTATED
+from monai_surg.data.masks import count_values
 from monai_surg.errors import UserError
-from monai_surg.files import atomic, write_json
-from monai_surg.media.images import IGNORE, IMAGE_SUFFIXES, write_image
-from monai_surg.media.limits import require_few_classes
+from monai_surg.files import atomic, read_json, write_json
+from monai_surg.media.images import IMAGE_SUFFIXES, read_values, write_image
 
+FINAL, ORIGINAL = "final", "original"
+SEPARATOR = "__"
+_FORMAT_VERSION = 1
 _ID = re.compile(r"(?!\.)[^/\\:\0]+__[^/\\:\0]+")
 _SUFFIX = re.compile(f"({'|'.join(map(re.escape, IMAGE_SUFFIXES))})$", re.IGNORECASE)
 _LONGEST_ID = 200  # bytes; a file's name has 255
 _SETTLED_NS = 50_000_000
-
-FINAL, ORIGINAL = "final", "original"
-SEPARATOR = "__"
 
 
 class UnknownId(UserError):
@@ -37,7 +41,11 @@ class UnknownId(UserError):
 
 
 class Listing:
-    """The files in one folder by id, read again only when the folder has changed."""
+    """The files in one folder by id, read again only when the folder has changed.
+
+    Args:
+        folder: it need not exist yet.
+    """
 
     def __init__(self, folder: Path) -> None:
         self.folder = folder
@@ -68,20 +76,72 @@ class Listing:
         return {file[: found.start()]: file for file in files if (found := _SUFFIX.search(file))}
 
 
+class Table:
+    """A mapping in a JSON file, read again only when the file has changed.
+
+    Args:
+        path: it need not exist yet.
+    """
+
+    def __init__(self, path: Path) -> None:
+        self._path = path
+        self._version: object = None
+        self._entries: dict[str, Any] = {}
+        self._lock = threading.RLock()
+
+    def read(self) -> dict[str, Any]:
+        """The entries. Do not change them."""
+        with self._lock:
+            status = self._path.stat() if self._path.exists() else None
+            if (version := status and (status.st_ino, status.st_ctime_ns, status.st_size)) != self._version:
+                match read_json(self._path) if status else {"format_version": _FORMAT_VERSION, "entries": {}}:
+                    case {"format_version": 1, "entries": dict(entries)}:
+                        self._entries, self._version = entries, version
+                    case _:
+                        raise UserError(f"{self._path} is damaged or of a newer monai-surg. Restore it, or upgrade.")
+            return self._entries
+
+    def update(self, changes: Mapping[str, Any]) -> None:
+        """Set some entries. None removes one."""
+        with self._lock:
+            entries = {key: value for key, value in {**self.read(), **changes}.items() if value is not None}
+            if entries != self._entries:
+                write_json(self._path, {"format_version": _FORMAT_VERSION, "entries": entries})
+                self._version = ()
+
+
 class Store:
-    """The frames and labels in a studies folder."""
+    """The frames and labels in a studies folder.
+
+    Args:
+        folder: the studies folder.
+
+    Attributes:
+        drafts: what was drawn in the page and is not yet saved as a label.
+        not_surgery: the frames that were taken out of the studies.
+        not_annotated: by frame, the classes of which its label says nothing.
+        sources: by frame, the video and the place in it that it was imported from.
+        skipped: the frames that are not to be offered again.
+        writing: held during each change. Hold it to check and change in one step.
+    """
 
     def __init__(self, folder: Path) -> None:
         self.folder = folder.resolve()
+        self.own = self.folder / ".labelling"
         self.frames = Listing(self.folder)
+        self.drafts, self.not_surgery = Listing(self.own / "drafts"), Listing(self.own / "not_surgery")
+        self.not_annotated = Table(self.folder / NOT_ANNOTATED)
+        self.sources, self.skipped = Table(self.own / "sources.json"), Table(self.own / "skipped.json")
+        self.writing = threading.RLock()
         self._labels = {tag: Listing(self.folder / "labels" / tag) for tag in (FINAL, ORIGINAL)}
-        self._writing = threading.Lock()
 
     def create(self) -> None:
-        """Make the folder, where needed, and the one by which other commands know its layout."""
+        """Make the folder, for its owner alone, and the one by which other commands know its layout."""
+        self.folder.mkdir(0o700, parents=True, exist_ok=True)
         self.labels().folder.mkdir(parents=True, exist_ok=True)
 
     def labels(self, tag: str = FINAL) -> Listing:
+        """The labels of one of MONAI Label's tags."""
         if tag not in self._labels:
             raise UserError(f"There is no label tag '{tag}'. Use {FINAL}, or {ORIGINAL} for a draft.")
         return self._labels[tag]
@@ -97,10 +157,18 @@ class Store:
         names = self.frames.names()
         return [Record(name, patient_of(name), self.folder / names[name]) for name in names if _ID.fullmatch(name)]
 
+    def labelled(self) -> dict[str, frozenset[int]]:
+        """The values that each frame's saved label holds, for the frames that have one."""
+        frames, labels = self.frames.names(), self.labels()
+        with self.writing:
+            paths = {name: labels.folder / file for name, file in labels.names().items() if name in frames}
+            changed = {name: path.stat().st_ctime_ns for name, path in paths.items()}
+        return {name: _values_in(path, changed[name]) for name, path in paths.items()}
+
     def require_frames(self) -> None:
         """Refuse a folder with no frames, or with frames whose patient is unknown."""
-        fix = f"Import them with: monai-surg label-import VIDEOS_OR_FRAMES {self.folder}"
-        if not self.frames.names():
+        fix = "To import videos or frames, run: monai-surg label VIDEOS --out STUDIES"
+        if not (self.frames.names() or self.not_surgery.names()):
             raise UserError(f"{self.folder} holds no frames. {fix}")
         for name, file in self.frames.names().items():
             if not _ID.fullmatch(name):
@@ -110,31 +178,73 @@ class Store:
         """Save (3, H, W) pixels under a new id, and nothing else of the file that they came from."""
         if not _ID.fullmatch(name) or len(os.fsencode(name)) > _LONGEST_ID:
             raise UserError(f"'{name}' cannot be an id. Name it <patient>__<frame>, in up to {_LONGEST_ID} letters.")
-        with self._writing:
-            if existing := self.frames.path(name):
+        with self.writing:
+            if existing := self.frames.path(name) or self.not_surgery.path(name):
                 raise UserError(f"{existing} is already another frame. Give this one another name or patient.")
-            with atomic(self.folder / f"{name}.png") as scratch:
-                write_image(scratch, frame)
+            _write(self.folder / f"{name}.png", frame)
 
-    def save_label(self, name: str, labels: np.ndarray, tag: str = FINAL) -> None:
-        """Save a frame's (H, W) label. At every moment either the old label or the new one is whole on disk."""
+    def take_out(self, name: str) -> None:
+        """Move a frame that is not surgery, and any label of it, to where no training reads them."""
+        with self.writing:
+            frame = self.frame(name)
+            if label := self.labels().path(name):
+                self.save_draft(name, read_values(self.drafts.path(name) or label))
+                self.remove_label(name)
+            self.not_surgery.folder.mkdir(parents=True, exist_ok=True)
+            frame.rename(self.not_surgery.folder / frame.name)
+
+    def put_back(self, name: str) -> None:
+        """Undo `take_out`. A label that the frame had comes back as its draft."""
+        with self.writing:
+            if (path := self.not_surgery.path(name)) and not self.frames.path(name):
+                path.rename(self.folder / path.name)
+
+    def revision(self, name: str) -> str:
+        """A key that changes whenever a frame's label or draft does."""
+        with self.writing:
+            paths = (self.labels().path(name), self.drafts.path(name))
+            return hashlib.sha256(b"/".join(path.read_bytes() if path else b"" for path in paths)).hexdigest()[:16]
+
+    def save_draft(self, name: str, labels: np.ndarray, *, keep_earlier: bool = False) -> None:
+        """Save a frame's unfinished (H, W) label. With `keep_earlier`, the draft before it goes to the history."""
+        with self.writing:
+            if keep_earlier:
+                self._archive(self.drafts, name)
+            _write(self.drafts.folder / f"{name}.png", labels)
+
+    def drop_draft(self, name: str, *, keep: bool = True) -> None:
+        """Remove a frame's draft, if it has one. With `keep`, it goes to the history."""
+        with self.writing:
+            if draft := self._archive(self.drafts, name) if keep else self.drafts.path(name):
+                draft.unlink()
+
+    def save_label(self, name: str, labels: np.ndarray, tag: str = FINAL, not_annotated: Collection[str] = ()) -> None:
+        """Save a frame's (H, W) label, which says nothing of the classes `not_annotated`.
+
+        At every moment either the old label or the new one is whole on disk, and claims no more than it covers.
+        """
         path = self.labels(tag).folder / f"{name}.png"
-        with self._writing:
-            earlier = self._archive(name, tag)
-            with atomic(path) as scratch:
-                write_image(scratch, labels)
+        with self.writing:
+            if tag == FINAL and not_annotated:
+                self.not_annotated.update({name: sorted({*not_annotated, *self.not_annotated.read().get(name, ())})})
+            earlier = self._archive(self.labels(tag), name)
+            _write(path, labels)
             if earlier and not earlier.samefile(path):
                 earlier.unlink()
+            if tag == FINAL:
+                self.not_annotated.update({name: sorted(not_annotated) or None})
 
     def remove_label(self, name: str, tag: str = FINAL) -> None:
-        with self._writing:
-            if not (earlier := self._archive(name, tag)):
+        """Move a label to the history."""
+        with self.writing:
+            if not (earlier := self._archive(self.labels(tag), name)):
                 raise UnknownId(f"'{name}' has no {tag} label to remove.")
             earlier.unlink()
 
-    def _archive(self, name: str, tag: str) -> Path | None:
-        if earlier := self.labels(tag).path(name):
-            with atomic(self.folder / "labels" / ".history" / tag / f"{time.time_ns()}-{earlier.name}") as scratch:
+    def _archive(self, listing: Listing, name: str) -> Path | None:
+        if earlier := listing.path(name):
+            history = self.folder / "labels" / ".history" / listing.folder.name
+            with atomic(history / f"{time.time_ns()}-{earlier.name}") as scratch:
                 shutil.copyfile(earlier, scratch)
         return earlier
 
@@ -144,28 +254,11 @@ def patient_of(name: str) -> str:
     return name.rpartition(SEPARATOR)[0]
 
 
-def settle_classes(studies: Store, wanted: Sequence[str] = (), default: Sequence[str] = ()) -> dict[str, int]:
-    """Return each class's value, without the background. `wanted` replaces the list only until a label is saved."""
-    path = studies.folder / "classes.json"
-    saved = {
-        name: value for value, name in (listed_classes(studies.folder) or {}).items() if name and name != BACKGROUND
-    }
-    if not all(0 < value <= IGNORE for value in saved.values()):
-        raise UserError(f"{path} has a class that is not a number from 1 to 255. Number them, with 0 as background.")
-    names = [name for name in map(meaning, wanted or default) if name and name != BACKGROUND]
-    keys = set(map(class_key, names))
-    if saved and (not wanted or keys == set(map(class_key, saved))):
-        return saved
-    if saved and any(studies.labels(tag).names() for tag in (FINAL, ORIGINAL)):
-        raise UserError(
-            f"The labels in {studies.folder} outline {', '.join(saved)}, and say nothing of other classes. "
-            "Leave out --classes, or start another studies folder."
-        )
-    if not names:
-        raise UserError(f"{studies.folder} has no classes yet. Say what to outline with --classes, or give a --run.")
-    if len(keys) < len(names):
-        raise UserError(f"--classes {','.join(names)} names a class twice. Give each once.")
-    require_few_classes(path, len(names))
-    classes = {name: value for value, name in enumerate(names, 1)}
-    write_json(path, {BACKGROUND: 0, **classes, "ignore": IGNORE})
-    return classes
+def _write(path: Path, pixels: np.ndarray) -> None:
+    with atomic(path) as scratch:
+        write_image(scratch, pixels)
+
+
+@lru_cache(maxsize=1 << 16)
+def _values_in(path: Path, _changed: int) -> frozenset[int]:
+    return frozenset(count_values(read_values(path)))

@@ -7,42 +7,50 @@ import json
 import os
 import signal
 import sys
+import tempfile
 import threading
 import time
-from collections.abc import Sequence
 from contextlib import suppress
+from dataclasses import asdict, replace
+from pathlib import Path
 from typing import Any
 
-from monai_surg.data.catalogue import class_key
-from monai_surg.data.loading import read_catalogue
 from monai_surg.errors import explain
-from monai_surg.inference import Run, Scores, evaluate, load_predictor, open_run
-from monai_surg.progress import show_messages
+from monai_surg.process import start_command
 
 _SECONDS_BETWEEN_REPORTS = 0.5
+_NICENESS = 10
 
 
-def contest(new: Run, old: Run | None, *, device: str = "auto", trust: bool = False) -> list[float]:
-    """Return the Dice of `new`, and then of any `old`, on the labels that validated `new`."""
-    catalogue = read_catalogue(new.folder / "private" / "datalist.json")
-    records = [record for record in catalogue.records if record.mask and record.split == "val"]
-    predictors = [load_predictor(run.folder, device=device, trust=trust) for run in (new, old) if run]
-    while True:
-        versions = [record.mask.path.stat().st_ctime_ns for record in records if record.mask]
-        scores = [evaluate(predictor, records) for predictor in predictors]
-        if versions == [record.mask.path.stat().st_ctime_ns for record in records if record.mask]:
-            return comparable_dice(scores)  # otherwise a label was corrected between the two
+def work(job: dict[str, Any]) -> None:
+    """Train `bundle` with `quick` and `settings` on the placed patients of `studies`, and validate the run.
 
+    It is compared with any `served` run, which may need `trust`.
+    """
+    from monai_surg.data.datalist import save_datalist
+    from monai_surg.data.loading import read_catalogue
+    from monai_surg.engines import train
+    from monai_surg.inference import open_run
+    from monai_surg.label.split import side_key
+    from monai_surg.label.validation import validate
 
-def comparable_dice(models: Sequence[Scores]) -> list[float]:
-    """Each model's mean Dice over the same classes: those that the labels show. A class that it lacks scores 0."""
-    shown, dice = set(), []
-    for scores in models:
-        frames = scores.frames
-        shown |= set(map(class_key, frames["class"][frames["pixels_tp"] + frames["pixels_fn"] > 0]))
-        dice.append(scores.patients.groupby(scores.patients["class"].map(class_key))["dice"].mean())
-    shown -= set.intersection(*(set(map(class_key, scores.unions)) for scores in models))  # or they would count twice
-    return [float(each.reindex(sorted(shown), fill_value=0).mean()) if shown else 0.0 for each in dice]
+    reported = 0.0
+
+    def on_progress(done: float) -> None:
+        nonlocal reported
+        if done >= 1 or time.monotonic() - reported > _SECONDS_BETWEEN_REPORTS:
+            reported = time.monotonic()
+            _report(progress=done)
+
+    settings, sides = job["settings"], job["sides"]
+    catalogue = read_catalogue(job["studies"], **settings.pop("data_options", {}))
+    records = (replace(record, split=sides.get(side_key(record.patient))) for record in catalogue.records)
+    with tempfile.TemporaryDirectory() as scratch:
+        datalist = Path(scratch, "studies.json")
+        save_datalist(replace(catalogue, records=tuple(record for record in records if record.split)), datalist)
+        run = train(job["bundle"], quick=job["quick"], on_progress=on_progress, **settings | {"dataset_dir": datalist})
+    served = open_run(job["served"]) if job["served"] else None
+    _report(validation=asdict(validate(run, served, device=settings.get("device", "auto"), trust=job["trust"])))
 
 
 def _report(**fields: Any) -> None:
@@ -55,25 +63,11 @@ def _stop_with_the_server() -> None:
     os.kill(os.getpid(), signal.SIGTERM)
 
 
-def work(job: dict[str, Any]) -> None:
-    """Train `bundle` with `quick` and `settings`, then score the run and any `served` one, which may need `trust`."""
-    from monai_surg.engines import train
-
-    reported = 0.0
-
-    def on_progress(done: float) -> None:
-        nonlocal reported
-        if done >= 1 or time.monotonic() - reported > _SECONDS_BETWEEN_REPORTS:
-            reported = time.monotonic()
-            _report(progress=done)
-
-    run = train(job["bundle"], quick=job["quick"], on_progress=on_progress, **job["settings"])
-    served = open_run(job["served"]) if job["served"] else None
-    _report(dice=contest(run, served, device=job["settings"].get("device", "auto"), trust=job["trust"]))
-
-
 def main() -> None:
-    show_messages()
+    """Do the job on standard input, at a priority that lets the server's clicks go first."""
+    if hasattr(os, "nice"):
+        os.nice(max(_NICENESS - os.nice(0), 0))
+    start_command()
     job = json.loads(sys.stdin.readline())
     threading.Thread(target=_stop_with_the_server, daemon=True).start()
     try:

@@ -12,6 +12,7 @@ from pathlib import Path
 import cv2
 import numpy as np
 import psutil
+from monailabel.client import MONAILabelClient
 
 from benchmarks import Figure, seconds
 from benchmarks._server import COMMAND, label_server
@@ -86,7 +87,8 @@ def _through_monai_label(name: str, folder: Path) -> Iterator[Figure]:
         liver = cv2.imread(str(folder / "data" / "masks" / patient / f"{frame.stem}.png"), cv2.IMREAD_GRAYSCALE) == 2
         cv2.imwrite(str(labels / f"{patient}__{frame.stem}.png"), liver.view(np.uint8))
     started = time.perf_counter()
-    with label_server(folder / "studies", "--classes", "liver") as client:
+    with label_server(folder / "studies", "--classes", "liver") as address:
+        client = MONAILabelClient(address, tmpdir=str(folder))
         (model,) = client.info()["trainers"]
         yield Figure(f"{name}, label, until it answers", time.perf_counter() - started, "s")
         started = time.perf_counter()

@@ -1,94 +1,114 @@
-"""The labelling server's answers, through MONAI Label's own client, against an empty request and the bare predictor."""
+"""The labelling page's waits, through its own routes and with the default models. It needs SAM 2.1's weights."""
 
 import time
+from collections import defaultdict
 from collections.abc import Callable, Iterator
+from functools import partial
 from pathlib import Path
 from statistics import median
 from typing import Any
 
 import numpy as np
 
-from benchmarks import Figure
-from benchmarks._server import label_server
-from benchmarks._student import student
+from benchmarks import Figure, seconds
+from benchmarks._server import Page, label_server, largest_error
+from monai_surg.data import read_catalogue
 from monai_surg.data.catalogue import Record
-from monai_surg.inference import load_predictor, open_run
+from monai_surg.data.frames import read_frame
+from monai_surg.data.masks import read_labels
+from monai_surg.data.splits import by_patient, evenly
 from monai_surg.label.frame_scores import FrameScores
-from monai_surg.label.models import model_key
+from monai_surg.label.sam import SMALL_MODEL
 from monai_surg.label.store import Store
-from monai_surg.media.images import read_image, write_image
+from monai_surg.media.images import IGNORE
 
-FRAMES = 10_000
-REPEATS = 40
-OPENING_SECONDS = 0.2
-SLICER = {"result_extension": ".nrrd", "result_dtype": "uint8"}
+CLASSES = ("liver", "gallbladder")
+CLICKS, SECONDS_TO_AIM = 10, 0.6  # on each frame, and before each click
+MANY = 10_000
 
 
 def measure(data: Path, scratch: Path) -> Iterator[Figure]:
-    run, studies = student(data, scratch), Store(scratch / "studies")
-    _fill(studies, sorted((data / "cholecseg8k" / "images").glob("*/*.jpg")), run)
-    predictor = load_predictor(run)
-    times: dict[str, list[float]] = {}
+    studies, truths = Store(scratch / "studies"), {}
+    studies.create()
+    for patient, frames in list(by_patient(read_catalogue(data / "cholecseg8k").records).items())[:5]:
+        for index in evenly(len(frames), 6):
+            studies.add_frame(name := f"{patient}__{index:06d}", read_frame(frames[index]))
+            truths[name] = read_labels(frames[index].mask, CLASSES)
+    times: dict[str, list[float]] = defaultdict(list)
 
-    def clock(name: str, work: Callable[[], Any]) -> Any:
+    def clock(name: str, work: Callable[..., Any], *arguments: Any) -> Any:
         started = time.perf_counter()
-        result = work()
-        times.setdefault(name, []).append(1000 * (time.perf_counter() - started))
+        result = work(*arguments)
+        times[name].append(1000 * (time.perf_counter() - started))
         return result
 
-    with label_server(studies.folder, "--run", run) as client:
-        while client.info()["datastore"]["ranked"] < FRAMES:
-            time.sleep(0.2)
-        (model,) = client.info()["models"]
+    def go_on(earlier: str | None) -> tuple[str, np.ndarray]:
+        """All that the page asks for between Save and the next frame."""
+        if earlier:
+            page.save(earlier, truths[earlier], studies.revision(earlier))
+        name = page.ask("POST", "next")["id"]
+        page.ask("GET", f"frames/{name}/image")
+        return name, page.open(name)[0]
 
-        def one_frame(other: str) -> None:
-            """As a person goes: ask for a frame, wait for it to open, get its proposal and save it."""
-            clock("empty", lambda: client.train_status(check_if_running=True))
-            name = clock("next", lambda: client.next_sample("mixed", {}))["id"]
-            time.sleep(OPENING_SECONDS)
-            proposal, _ = clock("offered", lambda: client.infer(model, name, dict(SLICER)))
-            clock("other", lambda: client.infer(model, other, dict(SLICER)))
-            time.sleep(0.1)  # the server's threads spin for a while after a prediction
-            pixels = clock("decoding", lambda: read_image(studies.frame(name)))
-            clock("predictor", lambda: predictor(pixels).mask())
-            client.save_label(name, proposal)
+    def correct(name: str, labels: np.ndarray, when: str) -> None:
+        truth, clicks = truths[name], []
+        for _ in range(CLICKS):
+            time.sleep(SECONDS_TO_AIM)
+            clicks.append(largest_error(labels == 1, truth == 1, truth != IGNORE)[1])
+            labels = clock(when, page.click, name, labels, 1, clicks)
 
-        for other in list(studies.frames.names())[:REPEATS]:
-            one_frame(other)
-    ms = {name: median(values) for name, values in times.items()}
-    for name, label in [
-        ("empty", "an empty request"),
-        ("predictor", "the predictor, from pixels to mask"),
-        ("decoding", "decoding the 854x480 PNG"),
-        ("offered", "the mask of the frame just offered"),
-        ("other", "the mask of any other frame"),
-        ("next", f"the next frame of {FRAMES:,}, just after a label was saved"),
-    ]:
-        yield Figure(label, ms[name], "ms")
-    for name, label, own in [
-        ("offered", "offered frame, over the predictor from pixels", ms["predictor"]),
-        ("other", "other frame, over the predictor from the file", ms["predictor"] + ms["decoding"]),
-        ("other", "other frame, over the predictor from pixels", ms["predictor"]),
-    ]:
-        yield Figure(f"less an empty request: {label}", (ms[name] - ms["empty"]) / own, "x", at_most=1.5)
-    yield Figure("next frame over an empty request", ms["next"] / ms["empty"], "x", at_most=5)
+    with label_server(studies.folder, "--classes", ",".join(CLASSES)) as address:
+        page = Page(address)
+        page.wait_for_clicks()
+        name, labels = go_on(None)
+        for _ in range(2):
+            correct(name, labels, "a click")
+            saved = time.perf_counter()
+            name, labels = clock("the next frame", go_on, name)
+        while not page.ask("GET", "state")["training"]["progress"]:
+            time.sleep(0.5)
+        correct(name, labels, "a click during training")
+        page.wait_for_training()
+        labels = page.open(name)[0]
+        yield Figure(
+            "the first proposal, after the second patient's label", time.perf_counter() - saved, "s", at_most=120
+        )
+        for _ in range(3):
+            correct(name, labels, "a click on a proposal")
+            name, labels = clock("the next frame, with its proposal", go_on, name)
+    for what, most in zip(times, (150, 1000, 300, 300, 1000), strict=True):
+        yield Figure(f"{what}, median", median(times[what]), "ms", at_most=most)
+    yield from _stock_sam()
+    yield from _many_frames(Store(scratch / "many"), studies.frame(name))
 
 
-def _fill(studies: Store, sources: list[Path], run: Path) -> None:
-    """Link a few full-size frames under many ids, and score those ids from drawn numbers, which ranking cannot tell."""
+def _stock_sam() -> Iterator[Figure]:
+    """The network alone, called as its model card does."""
+    import torch
+    from transformers import Sam2Model
+
+    model, points = Sam2Model.from_pretrained(SMALL_MODEL, use_kernels=False), torch.full((1, 1, 1, 2), 500.0)
+    with torch.no_grad():
+        embeddings = model.get_image_embeddings(torch.zeros(1, 3, 1024, 1024))
+        one_mask = seconds(lambda: model(image_embeddings=embeddings, input_points=points), 5)
+    yield Figure("one call of transformers' own SAM decoder, in float32", 1000 * one_mask, "ms")
+
+
+def _many_frames(studies: Store, frame: Path) -> Iterator[Figure]:
+    """One frame linked under many ids, which are scored from drawn numbers."""
     studies.create()
-    originals = [studies.folder.with_name(f"{index}.png") for index in range(REPEATS)]
-    for original, source in zip(originals, sources[:: len(sources) // REPEATS], strict=False):
-        write_image(original, read_image(source))
-    for index in range(FRAMES):
-        (studies.folder / f"patient{index % 13}__{index:06d}.png").hardlink_to(originals[index % REPEATS])
-    records = studies.records()
-    scores = _DrawnScores(studies.folder, model=model_key(open_run(run)))
-    scores.draw(records)
-    scores.keep(records)
+    for index in range(MANY):
+        (studies.folder / f"patient{index % 13}__{index:06d}.png").hardlink_to(frame)
+    scores = _DrawnScores(studies.folder)
+    scores.draw(studies.records())
+    scores.keep(studies.records())
+    with label_server(studies.folder, "--classes", "liver") as address:
+        page = Page(address)
+        for what, method, path in (("choosing the next frame", "POST", "next"), ("the overview", "GET", "patients")):
+            yield Figure(f"{what} of {MANY:,}", 1000 * seconds(partial(page.ask, method, path), 5), "ms")
 
 
 class _DrawnScores(FrameScores):
     def draw(self, records: list[Record]) -> None:
         rng = np.random.default_rng(0)
-        self._known = {self._key(record): (rng.integers(0, 256, 288, np.uint8), rng.random()) for record in records}
+        self._known = {self._key(record): (rng.integers(0, 256, 288, np.uint8), 0.0, False) for record in records}

@@ -6,9 +6,12 @@ from PIL import Image, PngImagePlugin
 from monai_surg.data.intervals import read_intervals
 from monai_surg.data.synthetic import draw_scene
 from monai_surg.errors import UserError
+from monai_surg.label.clips import surrounding_clip
 from monai_surg.label.importing import import_frames
 from monai_surg.label.store import Store
+from monai_surg.label.suggestions import suggest_frames
 from monai_surg.media.images import read_image
+from monai_surg.media.video import read_video_frames
 from tests.videos import decode, encode
 
 
@@ -29,9 +32,9 @@ def test_it_takes_each_sharp_lit_scene_once(tmp_path, operation):
     done = import_frames(operation.parent, studies, count=6)
     assert (done.frames, done.problems) == ({"Dr_Quenby_op": 3}, [])
     assert list(studies.frames.names()) == [f"Dr_Quenby_op__{index:06d}" for index in (0, 14, 16)]
-    assert np.array_equal(
-        read_image(studies.frame("Dr_Quenby_op__000014")).transpose(1, 2, 0), decode(operation)[1][14]
-    )
+    saved = read_image(studies.frame("Dr_Quenby_op__000014")).transpose(1, 2, 0)
+    assert np.array_equal(saved[:, 30:130], decode(operation)[1][14][:, 30:130])
+    studies.take_out("Dr_Quenby_op__000016")
     again = import_frames(operation.parent, studies, count=6)
     assert (again.frames, again.problems) == ({"Dr_Quenby_op": 0}, [])
 
@@ -41,6 +44,18 @@ def test_excluded_times_are_left_out(tmp_path, operation):
     studies = Store(tmp_path / "studies")
     import_frames(operation, studies, patient="a", exclude=read_intervals(tmp_path / "outside.csv"))
     assert list(studies.frames.names()) == ["a__Dr_Quenby_op_000000", "a__Dr_Quenby_op_000016"]
+    assert [source["within"] for source in studies.sources.read().values()] == [[0, 13], [16, 16]]
+    (tmp_path / "clip.mp4").write_bytes(surrounding_clip(studies, "a__Dr_Quenby_op_000016"))
+    assert len(decode(tmp_path / "clip.mp4")[1]) == 1
+
+
+def test_real_frames_that_are_dark_or_inside_the_trocar_are_neither_kept_nor_offered(tmp_path, real_data):
+    video, studies, poor = real_data / "unlabelled" / "VID73.mp4", Store(tmp_path), (150, 161, 171)
+    assert import_frames(video, studies).frames["VID73"] > 20
+    assert not {f"VID73__{index:06d}" for index in poor} & studies.frames.names().keys()
+    for index, frame in zip(poor, read_video_frames(video, poor), strict=True):
+        studies.add_frame(f"older__{index}", frame)
+    assert {frame.record.patient for frame in suggest_frames(tmp_path, count=99)} == {"VID73"}
 
 
 def test_a_folder_is_one_patient_and_a_bad_file_stops_nothing(tmp_path):

@@ -67,7 +67,7 @@ def test_scores_are_remembered_until_the_frame_or_the_model_changes(tmp_path, ma
     studies, _ = make_studies(tmp_path, patients=1, frames=4)
     records = studies.records()
     records[1].image.write_bytes(b"junk")
-    scores = FrameScores(tmp_path, lambda _: SimpleNamespace(scores=np.full((2, 2, 2), 0.5)), "one")
+    scores = FrameScores(tmp_path, lambda *_: SimpleNamespace(scores=np.full((2, 2, 2), 0.5)), "one")
     list(scores.compute(records))
     assert [(frame.record, frame.uncertainty) for frame in scores.keep(records)] == [(records[i], 1) for i in (0, 2, 3)]
     records[3].image.write_bytes(records[0].image.read_bytes())

@@ -1,4 +1,3 @@
-import json
 import subprocess
 import sys
 
@@ -9,8 +8,8 @@ from PIL import Image
 from monai_surg.data import read_catalogue
 from monai_surg.data.masks import read_labels
 from monai_surg.errors import UserError
-from monai_surg.label.split import extend_split, placed_records
-from monai_surg.label.store import Store, settle_classes
+from monai_surg.label.classes import add_class, settle_classes
+from monai_surg.label.store import Store
 
 KILLED_WHILE_SAVING = """
 import os, signal, sys, numpy, pathlib
@@ -23,10 +22,6 @@ def half_written(path, pixels):
 store.write_image = half_written
 store.Store(pathlib.Path(sys.argv[1])).save_label("Quenby0__000000", numpy.zeros((72, 128), "uint8"))
 """
-
-
-def sides(studies):
-    return {record.patient: record.split for record in placed_records(studies)}
 
 
 def label(studies, truth, *patients):
@@ -66,55 +61,48 @@ def test_frames_must_name_their_patient(tmp_path):
         Store(tmp_path).require_frames()
 
 
-def test_classes_change_only_until_a_label_is_saved(tmp_path, make_studies):
+def test_classes_are_replaced_only_until_a_label_is_saved(tmp_path, make_studies):
     studies, truth = make_studies(tmp_path, patients=1, frames=1)
-    with pytest.raises(UserError, match="--classes"):
-        settle_classes(studies)
+    assert settle_classes(studies) == {}
     assert settle_classes(studies, default=["livre"]) == {"livre": 1}
     assert settle_classes(studies, ["background", "liver", "fat"]) == {"liver": 1, "fat": 2}
     label(studies, truth, 0)
     assert settle_classes(studies, ["Fat", "liver"], ["other"]) == {"liver": 1, "fat": 2}
-    with pytest.raises(UserError, match="say nothing of other classes"):
-        settle_classes(studies, ["liver", "fat", "tool"])
+    with pytest.raises(UserError, match="Name all of those"):
+        settle_classes(studies, ["liver", "tool"])
+    assert settle_classes(studies, ["tool", "liver", "fat"]) == {"liver": 1, "fat": 2, "tool": 3}
 
 
-def test_the_split_stays_put_as_labels_and_patients_arrive(tmp_path, make_studies):
-    studies, truth = make_studies(tmp_path, patients=10, frames=1)
-    for patient in range(5, 10):
-        studies.frame(f"Quenby{patient}__000000").rename(tmp_path / f"{patient}.later")
-    label(studies, truth, 0)
-    with pytest.raises(UserError, match="two patients"):
-        extend_split(studies)
-    assert not (tmp_path / "split.json").exists()
-    label(studies, truth, 1)
-    extend_split(studies)
-    first = sides(studies)
-    assert {first["Quenby0"], first["Quenby1"]} == {"train", "val"} and list(first.values()).count("val") == 1
-    for patient in range(5, 10):
-        (tmp_path / f"{patient}.later").rename(tmp_path / f"Quenby{patient}__000000.png")
-    label(studies, truth, 2, 3, 7)
-    extend_split(studies)
-    later = sides(studies)
-    assert first.items() <= later.items() and sorted(later.values()) == ["train"] * 8 + ["val"] * 2
+def test_earlier_labels_do_not_cover_a_class_that_is_added(tmp_path, make_studies):
+    studies, truth = make_studies(tmp_path, patients=2, frames=1)
+    settle_classes(studies, ["liver"])
+    for name in truth:
+        studies.save_label(name, (truth[name] == 1).astype(np.uint8))
+    assert add_class(studies, "gallbladder") == 2
+    studies.save_label("Quenby1__000000", np.choose(truth["Quenby1__000000"], [0, 1, 2, 0, 0]).astype(np.uint8))
+    assert [record.mask.covers for record in read_catalogue(tmp_path).records] == [("liver",), ("liver", "gallbladder")]
+    for name, refusal in (
+        ("Liver", "already"),
+        ("background", "cannot be"),
+        (" ", "cannot be"),
+        ("x" * 101, "shorter"),
+    ):
+        with pytest.raises(UserError, match=refusal):
+            add_class(studies, name)
+    assert studies.not_annotated.read() == {"Quenby0__000000": ["gallbladder"]}
 
 
-@pytest.mark.parametrize("unseen", range(3))
-def test_validation_goes_to_a_patient_whom_the_given_run_has_not_seen(tmp_path, make_studies, unseen):
-    studies, truth = make_studies(tmp_path, patients=3, frames=1)
-    label(studies, truth, 0, 1, 2)
-    with pytest.raises(UserError, match="new to the served model"):
-        extend_split(studies, ["Quenby0", "Quenby1", "Quenby2"])
-    extend_split(studies, [f"Quenby{p}" for p in range(3) if p != unseen])
-    assert json.loads((tmp_path / "split.json").read_text())["val"] == [f"Quenby{unseen}"]
+def test_a_frame_that_is_not_surgery_leaves_the_data_and_can_come_back(tmp_path, make_studies):
+    studies, truth = make_studies(tmp_path, patients=2, frames=1)
+    settle_classes(studies, ["liver", "gallbladder", "cystic_duct", "cystic_artery"])
+    label(studies, truth, 0, 1)
+    studies.take_out("Quenby0__000000")
+    assert [record.name for record in read_catalogue(tmp_path).records] == ["Quenby1__000000"]
+    studies.put_back("Quenby0__000000")
+    assert np.array_equal(np.array(Image.open(studies.drafts.path("Quenby0__000000"))), truth["Quenby0__000000"])
+    assert len(studies.records()) == 2
 
 
-def test_the_users_own_split_is_followed(tmp_path, make_studies):
-    studies, truth = make_studies(tmp_path, patients=3, frames=1)
-    (tmp_path / "split.json").write_text('{"Training": ["quenby0"], "validation": ["Quenby1"], "test": ["gone"]}')
-    label(studies, truth, 0)
-    with pytest.raises(UserError, match="such as Quenby1"):
-        extend_split(studies)
-    label(studies, truth, 1)
-    extend_split(studies)
-    split = json.loads((tmp_path / "split.json").read_text())
-    assert split == {"train": ["Quenby2", "quenby0"], "val": ["Quenby1"], "test": ["gone"]}
+def test_a_new_folder_is_for_its_owner_alone(tmp_path):
+    Store(tmp_path / "studies").create()
+    assert (tmp_path / "studies").stat().st_mode & 0o077 == 0

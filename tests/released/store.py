@@ -36,8 +36,9 @@ def main():
     command("label-import data/images studies --count 3")
 
     from monai_surg.data.images import read_values
-    from monai_surg.label.classes import settle_classes
     from monai_surg.label.studies import Studies
+
+    from monai_surg.label.classes import settle_classes
 
     studies = Studies(Path("studies"))
     settle_classes(studies, ["liver"])

@@ -4,13 +4,15 @@ from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
-from monai_surg.data.catalogue import Catalogue
+from monai_surg.data.catalogue import Catalogue, Record, class_key
 from monai_surg.data.reading.layout import Layout, Reading, entries
 from monai_surg.data.reading.mask_values import listed_classes, name_values
 from monai_surg.data.reading.pairing import by_name, pair
 from monai_surg.data.tables import read_document
 from monai_surg.media.images import IMAGE_SUFFIXES, list_files, name_below, suffix_of
 
+NOT_ANNOTATED = Path("labels", "not_annotated.json")
+"""By frame, the classes that were added to the studies after its label was saved."""
 _INDEX = "datastore_v2.json"
 
 
@@ -28,7 +30,16 @@ def read(root: Path, reading: Reading) -> Catalogue:
         for record in pair(images, by_name(labels, final, reading), reading)
     ]
     records, classes = name_values(records, listed_classes(root), root, reading)
-    return Catalogue(tuple(records), classes, "MONAI Label")
+    later = read_document(root / NOT_ANNOTATED).get("entries", {}) if (root / NOT_ANNOTATED).is_file() else {}
+    return Catalogue(tuple(_without(record, later.get(record.name)) for record in records), classes, "MONAI Label")
+
+
+def _without(record: Record, classes: list[str] | None) -> Record:
+    """The record with a mask that does not cover `classes`."""
+    if not (record.mask and classes):
+        return record
+    covers = tuple(name for name in record.mask.covers if class_key(name) not in map(class_key, classes))
+    return replace(record, mask=replace(record.mask, covers=covers))
 
 
 def _is_superseded(path: Path, final: Path, objects: dict[str, Any]) -> bool:

@@ -5,21 +5,23 @@ import re
 import tempfile
 from collections.abc import Iterator, Mapping, Sequence
 from contextlib import contextmanager, suppress
-from pathlib import Path
+from pathlib import Path, PurePath
 from typing import Any
 
 import cv2
 import numpy as np
 import SimpleITK as sitk
+from fastapi import UploadFile
 from PIL import ExifTags, Image
 
 from monai_surg.data.catalogue import BACKGROUND, Annotation, Record, class_key
+from monai_surg.data.hashing import file_digest
 from monai_surg.data.masks import count_values, read_mask, show_values
 from monai_surg.data.options import ReadOptions
 from monai_surg.data.reading.layout import Reading
 from monai_surg.data.reading.mask_values import name_values
 from monai_surg.errors import UserError, refuse
-from monai_surg.media.images import IGNORE, image_shape, read_values, suffix_of, write_image
+from monai_surg.media.images import IGNORE, IMAGE_SUFFIXES, image_shape, name_below, read_values, suffix_of, write_image
 from monai_surg.media.medical import read_header
 
 VOLUME_SUFFIXES = (".nii.gz", ".nii", ".nrrd", ".mha")
@@ -30,18 +32,26 @@ _HEADERS = (".nrrd", ".nhdr", ".mha", ".mhd")
 _PIXELS_ELSEWHERE = re.compile(rb"data ?file(?! = LOCAL\r?\n)", re.IGNORECASE)
 
 
-def write_mask(mask: np.ndarray, suffix: object, frame: Path) -> Path:
-    """Write an (H, W) mask to a temporary file. A volume is (W, H, 1), and lies on `frame` as 3D Slicer opens that."""
+def encode_mask(mask: np.ndarray, suffix: object, frame: Path) -> bytes:
+    """An (H, W) mask as a file's content. A volume is (W, H, 1), and lies on `frame` as 3D Slicer opens that."""
     if suffix not in RASTER_SUFFIXES:
         raise UserError(f"A mask cannot be sent as '{suffix}'. Set result_extension to {', '.join(RASTER_SUFFIXES)}.")
-    volume = _volume(mask, frame) if suffix in VOLUME_SUFFIXES else None
-    handle, name = tempfile.mkstemp(str(suffix))
-    os.close(handle)
-    if volume is None:
-        write_image(Path(name), mask)
-    else:
-        sitk.WriteImage(volume, name, True, 1)
-    return Path(name)
+    with tempfile.TemporaryDirectory() as scratch:
+        path = Path(scratch, f"mask{suffix}")
+        if suffix in VOLUME_SUFFIXES:
+            sitk.WriteImage(_volume(mask, frame), path, True, 1)
+        else:
+            write_image(path, mask)
+        return path.read_bytes()
+
+
+def download_name(frame: Path) -> str:
+    """The name under which a client saves a frame. It has a word of letters that depends on the content.
+
+    3D Slicer opens files whose names differ only in a number as one stack, and reuses a download of the same name.
+    """
+    word = file_digest(frame)[:12].translate(str.maketrans("0123456789", "ghijklmnop"))
+    return f"{name_below(frame, frame.parent)}_{word}{suffix_of(frame)}"
 
 
 def require_upright(frame: Path) -> None:
@@ -64,7 +74,7 @@ def _volume(mask: np.ndarray, frame: Path) -> sitk.Image:
     return volume
 
 
-def polygons(mask: np.ndarray, classes: tuple[str, ...]) -> dict[str, Any]:
+def polygons(mask: np.ndarray, classes: Sequence[str]) -> dict[str, Any]:
     """The outer outlines of each class as MONAI Label's CVAT function reads them. A polygon has no holes."""
     elements = []
     for value, name in enumerate(classes, 1):
@@ -180,15 +190,18 @@ def _own_names(present: set[int], classes: Mapping[str, int], proposed: Sequence
 
 
 @contextmanager
-def uploaded(name: str, what: str) -> Iterator[Path]:
-    """Yield an upload. After an error, which calls it `what`, delete it: MONAI Label would leave it behind."""
-    path = Path(name)
-    try:
-        if suffix_of(path) in _HEADERS and _PIXELS_ELSEWHERE.search(path.read_bytes()):
-            raise UserError(f"{what} names another file for its pixels. Send one .nrrd or .mha that holds them.")
-        yield path
-    except Exception as error:
-        path.unlink(missing_ok=True)
-        if isinstance(error, UserError) and name in str(error):
-            raise UserError(str(error).replace(name, what, 1).replace(name, "it")) from error
-        raise
+def uploaded(upload: UploadFile, what: str) -> Iterator[Path]:
+    """Yield a private copy of what a client sent. An error about that file calls it `what`."""
+    suffix = suffix_of(PurePath(upload.filename or ""))
+    content = upload.file.read()
+    if suffix in _HEADERS and _PIXELS_ELSEWHERE.search(content):
+        raise UserError(f"{what} names another file for its pixels. Send one .nrrd or .mha that holds them.")
+    with tempfile.TemporaryDirectory() as scratch:
+        path = Path(scratch, f"upload{suffix if suffix in IMAGE_SUFFIXES else ''}")
+        path.write_bytes(content)
+        try:
+            yield path
+        except UserError as error:
+            if str(path) in str(error):
+                raise UserError(str(error).replace(str(path), what, 1).replace(str(path), "it")) from error
+            raise

@@ -1,18 +1,17 @@
 import cv2
 import numpy as np
 import pytest
+import SimpleITK as sitk
 from hypothesis import given
 from hypothesis import strategies as st
 from PIL import Image
 from scipy.ndimage import binary_fill_holes, gaussian_filter
 
-sitk = pytest.importorskip("SimpleITK", reason="run monai-surg label-install")
-
-from monai_surg.errors import UserError  # noqa: E402
-from monai_surg.label.server.formats import (  # noqa: E402
+from monai_surg.errors import UserError
+from monai_surg.label.server.formats import (
+    encode_mask,
     polygons,
     read_submission,
-    write_mask,
 )
 
 CLASSES = {"liver": 1, "gallbladder": 2}
@@ -83,13 +82,12 @@ def test_a_slicer_segmentation_goes_by_its_own_names(tmp_path):
 def test_a_volume_lies_on_a_jpeg_as_itk_opens_it(tmp_path):
     mask, frame, exif = np.zeros((2, 3), np.uint8), tmp_path / "frame.jpg", Image.Exif()
     Image.new("RGB", (3, 2)).save(frame, dpi=(254, 127))
-    volume = write_mask(mask, ".nrrd", frame)
+    (volume := tmp_path / "mask.nrrd").write_bytes(encode_mask(mask, ".nrrd", frame))
     assert sitk.ReadImage(volume).GetSpacing() == pytest.approx((0.1, 0.2, 1))
-    volume.unlink()
     exif[0x0112] = 3
     Image.new("RGB", (3, 2)).save(frame, exif=exif)
     with pytest.raises(UserError, match="turned by a tag"):
-        write_mask(mask, ".nrrd", frame)
+        encode_mask(mask, ".nrrd", frame)
 
 
 @given(st.integers(0, 1000), st.sampled_from([3, 8, 20]))

@@ -27,6 +27,9 @@ import requests
 import SimpleITK as sitk
 from monailabel.client.client import MONAILabelClient, MONAILabelClientException
 
+from monai_surg.errors import UserError
+from monai_surg.label.server.app import claim
+
 MODEL = "liver_mean_teacher"
 COMMAND = [sys.executable, "-c", "from monai_surg.cli.main import main; main()", "label"]
 TINY = ["--set", "widths=[8,8,16]", "--set", "height=32", "--set", "learning_rate=0.01", "--set", "val_interval=1"]
@@ -53,17 +56,18 @@ def as_slicer_saves(path, values):
 
 
 @pytest.fixture(scope="module")
-def server(tmp_path_factory, make_studies):
+def server(tmp_path_factory, make_studies, tiny_sam):
     home = tmp_path_factory.mktemp("server")
     studies, truth = make_studies(home / "Quenby's studies")
-    options = ["--classes", "liver,gallbladder", "--bundle", MODEL, "--port", "0", "--allow-host", "tunnel", *TINY]
+    options = ["--classes", "liver,gallbladder", "--bundle", MODEL, "--port", "0", "--no-browser", *TINY]
+    options += ["--sam", tiny_sam]
     log = home / "log"
     with (
         log.open("w") as errors,
         subprocess.Popen([*COMMAND, studies.folder, *options], stderr=errors, cwd=home) as process,
     ):
         try:
-            url = until(lambda: re.search(r"http://127.0.0.1:\d+", log.read_text()) or process.poll() is not None)
+            url = until(lambda: re.search(r"http://127.0.0.1:\d+/\w+", log.read_text()) or process.poll() is not None)
             assert process.poll() is None, log.read_text()
             client = MONAILabelClient(url[0], tmpdir=str(home))
             yield SimpleNamespace(url=url[0], client=client, home=home, studies=studies, truth=truth)
@@ -106,7 +110,7 @@ def predicted(server, loop):
 
 
 def test_it_starts_with_no_model(loop):
-    assert loop.models == {}
+    assert {name: model["type"] for name, model in loop.models.items()} == {"clicks": "deepgrow"}
     assert "no model yet" in loop.proposal
     assert "at least two patients" in loop.training
 
@@ -178,20 +182,59 @@ def test_an_uploaded_frame_gets_the_same_mask(server, predicted):
     assert np.array_equal(np.array(Image.open(path)), predicted)
 
 
-def test_the_cvat_function_gets_polygons_that_fill_the_mask(server, loop, monkeypatch):
-    monkeypatch.setenv("MONAI_LABEL_SERVER", server.url)
-    monkeypatch.setenv("MONAI_LABEL_MODEL", MODEL)
-    monkeypatch.setattr(logging, "basicConfig", lambda **_: None)
-    monkeypatch.setattr("tempfile.tempdir", str(server.home))
-    source = next(file for file in metadata.files("monailabel") if file.match("cvat/detector.py"))
-    function = runpy.run_path(source.locate())
-    context = SimpleNamespace(logger=logging.getLogger("cvat"), user_data=SimpleNamespace(), Response=dict)
-    function["init_context"](context)
-    frame = server.studies.frame(UNLABELLED)
-    shapes = json.loads(
-        function["handler"](context, SimpleNamespace(body={"image": base64.b64encode(frame.read_bytes())}))["body"]
-    )
+@pytest.fixture
+def cvat(server, monkeypatch):
+    """Call one of MONAI Label's functions for CVAT with a frame."""
 
+    def call(file, model, frame, **body):
+        monkeypatch.setenv("MONAI_LABEL_SERVER", server.url)
+        monkeypatch.setenv("MONAI_LABEL_MODEL", model)
+        monkeypatch.setattr(logging, "basicConfig", lambda **_: None)
+        monkeypatch.setattr("tempfile.tempdir", str(server.home))
+        function = runpy.run_path(next(f for f in metadata.files("monailabel") if f.match(f"cvat/{file}")).locate())
+        context = SimpleNamespace(logger=logging.getLogger("cvat"), user_data=SimpleNamespace(), Response=dict)
+        function["init_context"](context)
+        event = SimpleNamespace(body={"image": base64.b64encode(frame.read_bytes()), **body})
+        return json.loads(function["handler"](context, event)["body"])
+
+    return call
+
+
+def test_the_cvat_interactor_gets_a_mask_that_obeys_its_clicks_and_box(server, cvat):
+    frame = server.studies.frame(UNLABELLED)
+    mask = np.array(cvat("interactor.py", "clicks", frame, pos_points=[[60, 30]], neg_points=[[70, 50]])["mask"])
+    assert mask.shape == (72, 128) and (mask[30, 60], mask[50, 70]) == (1, 0)
+    mask = np.array(cvat("interactor.py", "clicks", frame, obj_bbox=[[40, 10], [90, 30]])["mask"])
+    assert mask[10:30, 40:90].sum() == mask.sum() > 0
+
+
+def test_slicers_clicks_correct_one_class(server, loop):
+    def click(**prompt):
+        prompt |= {"label": "liver", "result_extension": ".nrrd", "slice": 0}
+        path, params = server.client.infer("clicks", UNLABELLED, prompt)
+        assert params == {"label_names": {"liver": 1}}
+        return sitk.GetArrayFromImage(sitk.ReadImage(path))[0]
+
+    first = click(foreground=[[60, 60, 0]], background=[], reset_state=True)
+    second = click(foreground=[[60, 60, 0]], background=[[40, 10, 0]])
+    assert first[60, 60] == second[60, 60] == 1 and second[10, 40] == 0
+    assert np.array_equal(click(foreground=[[60, 60, 0]]), first)
+    boxed = click(roi=[40, 90, 10, 30, 0, 0])
+    assert boxed[10:30, 40:90].sum() == boxed.sum() > 0
+    for prompt, told in (({}, "no foreground"), ({"roi": [1]}, "not a box"), ({"foreground": [1]}, "cannot be read")):
+        assert told in refusal(server.client.infer, "clicks", UNLABELLED, prompt)
+
+
+def test_slicer_downloads_each_frame_under_a_name_that_is_not_one_of_a_series(server):
+    samples = [server.client.next_sample("random", {}) for _ in range(8)]
+    assert all(sample.keys() == {"id", "name"} for sample in samples)
+    assert len({re.sub(r"\d", "", sample["name"]) for sample in samples}) == len({sample["id"] for sample in samples})
+    download = requests.get(f"{server.url}/datastore/image", params={"image": samples[0]["id"]})
+    assert download.content == server.studies.frame(samples[0]["id"]).read_bytes()
+
+
+def test_the_cvat_function_gets_polygons_that_fill_the_mask(server, loop, cvat):
+    shapes = cvat("detector.py", MODEL, frame := server.studies.frame(UNLABELLED))
     Image.open(frame).save(server.home / "as_cvat_sends.jpg")
     mask = binary_fill_holes(
         np.array(Image.open(server.client.infer(MODEL, "", {}, file=str(server.home / "as_cvat_sends.jpg"))[0]))
@@ -251,28 +294,15 @@ def test_no_file_outside_the_studies_is_read(server, predicted):
             assert "names another file" in refusal(server.client.save_label, UNLABELLED, str(name))
 
 
-@pytest.mark.parametrize(
-    ("method", "route", "headers", "status"),
-    [
-        ("GET", "/info/", {"Host": "localhost:9000"}, 200),
-        ("GET", "/info/", {"Host": "tunnel:9000"}, 200),
-        ("GET", "/info/", {"Host": "localhost.example"}, 403),
-        ("GET", "/info/", {"Origin": "https://page.example"}, 403),
-        ("GET", "/info/", {"Sec-Fetch-Site": "cross-site"}, 403),
-        ("PUT", "/datastore/label", {"Content-Length": str(1 << 30)}, 413),
-        ("DELETE", f"/datastore/image?id={UNLABELLED}", {}, 404),
-        ("PUT", f"/model/{MODEL}", {}, 404),
-        ("PUT", "/session/", {}, 404),
-        ("POST", "/reload", {}, 404),
-    ],
-)
-def test_the_guard(server, method, route, headers, status):
-    request = requests.Request(method, server.url + route).prepare()
-    request.headers.update(headers)
-    with requests.Session() as session:
-        response = session.send(request)
-    assert response.status_code == status
-    assert "access-control-allow-origin" not in response.headers
+def test_nothing_is_answered_without_the_secret(server):
+    for route in ("/", "/info/", "/api/state", f"/datastore/image?image={UNLABELLED}"):
+        assert requests.get(server.url + route).status_code == 200
+        assert requests.get(server.url.rpartition("/")[0] + route).status_code == 403
+
+
+def test_monai_labels_other_routes_are_not_there(server):
+    for method, route in (("DELETE", f"/datastore/image?id={UNLABELLED}"), ("PUT", "/model/a"), ("PUT", "/session/")):
+        assert requests.request(method, server.url + route).status_code in (404, 405)
 
 
 def test_it_listens_on_loopback_alone(server):
@@ -284,9 +314,5 @@ def test_it_listens_on_loopback_alone(server):
 
 
 def test_a_second_server_is_refused(server):
-    from monai_surg.errors import UserError
-    from monai_surg.label.models import Models, TrainingSetup
-    from monai_surg.label.server.serve import serve
-
-    with pytest.raises(UserError, match="Another server"):
-        serve(server.studies, Models(server.studies.folder), TrainingSetup(MODEL), port=0)
+    with pytest.raises(UserError, match="Another server"), claim(server.studies):
+        pass
