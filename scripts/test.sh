@@ -11,4 +11,10 @@ ruff check .
 ruff format --check .
 lint-imports
 mypy
+if command -v npm > /dev/null; then
+    npm ci --silent --ignore-scripts --no-audit --no-fund
+    npm run --silent check
+else
+    echo "The pages' scripts are not checked, because Node.js is not installed." >&2
+fi
 OMP_NUM_THREADS=1 pytest -q --numprocesses auto --maxprocesses 4 --dist loadfile "$@"

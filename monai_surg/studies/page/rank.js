@@ -165,7 +165,9 @@ function optionButton(frame, id, index) {
     Object.assign(document.createElement("kbd"), { textContent: `${index + 1}` }),
   );
   if (place(frame, id)) {
-    button.append(Object.assign(document.createElement("span"), { className: "place", textContent: placeName(frame, id) }));
+    button.append(
+      Object.assign(document.createElement("span"), { className: "place", textContent: placeName(frame, id) }),
+    );
   }
   button.classList.toggle("best", place(frame, id) === 1 && frame.picks[0].length === 1);
   button.onclick = (event) => {
