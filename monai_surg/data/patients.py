@@ -133,26 +133,35 @@ class NameIndex:
 
     def __init__(self, names: Iterable[tuple[str, str]]) -> None:
         self._by_key: dict[str, set[str]] = defaultdict(set)
-        self._by_number: dict[str, set[str]] = defaultdict(set)
+        self._by_number: dict[str, set[tuple[str, str]]] = defaultdict(set)
         for name, patient in names:
             name = name.rpartition("/")[2]
             for spelling in (name, core_name(name)):
                 self._by_key[patient_key(spelling)].add(patient)
             if number := bare_number(name):
-                self._by_number[number].add(patient)
+                self._by_number[number].add((_numbered_thing(name), patient))
 
     def named_in(self, name: str) -> set[str]:
         """The patients named by a folder, the video or the file in a frame's name, as in `ward/Case 7_part2/3`."""
         *parts, stem = original_name(name).split("/")
         parts.append(stem if case_number(stem) == stem or not _FRAME_NUMBER.search(stem) else file_prefix(stem))
         found = {patient for part in parts for key in _runs_of_words(part) for patient in self._by_key.get(key, ())}
-        return found or set(self._by_number.get(next(filter(None, map(bare_number, parts)), ""), ()))
+        numbered = next(filter(bare_number, parts), "")
+        thing, alike = _numbered_thing(numbered), self._by_number.get(bare_number(numbered), ())
+        return found or {patient for theirs, patient in alike if thing == theirs or not (thing and theirs)}
 
 
 def bare_number(name: str) -> str:
     """Return `7` for `case07`, `VID007` and `07_part2`, and "" for a name that numbers nobody."""
     core = core_name(name)
     return " ".join(_words(core)[1:]) if case_number(name) else patient_key(core) if core.isdecimal() else ""
+
+
+def _numbered_thing(name: str) -> str:
+    """`patient7` is `case07` and `VID07` is `video7`, but videos and operations are often numbered by themselves."""
+    if not (number := case_number(name)):
+        return ""
+    return "person" if numbers_a_person(number) else "video" if number.casefold().startswith("vid") else "operation"
 
 
 def _runs_of_words(part: str) -> Iterator[str]:

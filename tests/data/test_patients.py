@@ -30,6 +30,8 @@ def test_different_names(pair):
         ("stills/CASE-07_0040", {"case07"}),
         ("2024-05-05_case07/000003", {"case07"}),
         ("ward2/07/000003", {"case07"}),
+        ("Patient 7/000003", {"case07"}),
+        ("op7/000003", set()),
         ("case071/000003", set()),
         ("case08/video7/000003", set()),
         ("03/000153", {"3"}),
