@@ -21,6 +21,9 @@ NO_CIRCLE = 1e6
 _BLACK = 32  # limited-range video that was saved as full range has its black near 16 to 24
 _TOLERANCE = 6.0  # levels by which compression moves a flat colour
 _STROKE = 7  # cells: text and lines are thinner than this, and a picture is thicker
+_EMPTY = 0.06  # of the fullest row or column
+_LEAST_AREA = 0.08  # of the frame
+# RANSAC's draws from 48 points that are spread along the boundary: one from each third.
 _TRIPLES = np.random.default_rng(0).integers(0, 16, (3, 128)) + np.array([[0], [16], [32]])
 
 
@@ -66,64 +69,76 @@ def search(frame: Array, xp: Any = np) -> Search:
     ys, xs = (_centres(xp, count) * step for count, step in zip(GRID, cell, strict=True))
     rgb = _read(xp, frame, ys, xs, size)
     smooth = _window_sum(xp, rgb, 3) / 9
-    colours = _rim_colours(xp, rgb, smooth, [zero, zero, zero + GRID[0], zero + GRID[1]], others=3)
+    reddish = smooth[0] > xp.maximum(1.15 * smooth[1], 0.9 * smooth[2])
+    in_colour = _float(reddish).mean() > 0.08  # in a monochrome picture, tissue is as grey as any canvas
+    colours = _rim_colours(xp, rgb, smooth, [zero, zero, zero + GRID[0], zero + GRID[1]], 3, in_colour)
     contrast = _contrast(xp, rgb, colours)
     differs = _float(contrast > _TOLERANCE)
     solid = _float(_window_sum(xp, _float(_window_sum(xp, differs, _STROKE) > 0.87 * _STROKE**2), _STROKE) > 0)
     picture = differs * solid
-    tissue = picture * _float(smooth[0] > xp.maximum(1.15 * smooth[1], 0.9 * smooth[2]))
-
-    block = _largest_block(xp, picture, tissue)
-    (top, bottom), (left, right) = _extent(xp, tissue.sum(1)), _extent(xp, tissue.sum(0))
-    reach = [*map(xp.minimum, (top, left), block[:2]), *map(xp.maximum, (bottom, right), block[2:])]
-    sides, limits, straight, closed = [], [], [], []
-    for side in range(4):
-        axis, edge = side % 2, size[side % 2] * (side // 2)
-        position, along_a_line, sharp = _examine_side(xp, frame, size, cell, block, side, colours)
-        straight.append(along_a_line >= 0.15)
-        # A side that fades out is dark tissue, and more of the picture may lie beyond it.
-        rough = xp.where(sharp >= 0.1, block[side], reach[side]) * cell[axis]
-        sides.append(xp.where(straight[side], position, rough))
-        limits.append(xp.where(straight[side], position, edge))
-        closed.append((along_a_line >= 0.4) | (abs(sides[side] - edge) < cell[axis]))
+    tissue = picture * _float(reddish | ~in_colour)
+    sides, limits, straight, at_edge = _rectangle(xp, frame, size, cell, colours, picture, tissue)
 
     cells = [sides[side] / cell[side % 2] for side in range(4)]
     inside = _between(ys, sides[0], sides[2])[:, None] * _between(xs, sides[1], sides[3])
-    corners = _rim_colours(xp, rgb, smooth, cells, others=0)  # a canvas may hold a black-bordered picture
+    corners = _rim_colours(xp, rgb, smooth, cells, 0, in_colour)  # a canvas may hold a black-bordered picture
     contrast = xp.minimum(contrast, _contrast(xp, rgb, corners)) * solid * inside
     (y, x, radius), is_round, surely_round = _fit_circle(xp, contrast, ys, cell, sides, limits)
-
-    around = [y - radius, x - radius, y + radius, x + radius]
-    cut = [*map(xp.maximum, around[:2], limits[:2]), *map(xp.minimum, around[2:], limits[2:])]
-    filled = _float(contrast > _TOLERANCE)
-    (top, bottom), (left, right) = _extent(xp, filled.sum(1)), _extent(xp, filled.sum(0))
-    box = []
-    for side, lit in enumerate((top, left, bottom, right)):
+    cut = [*map(xp.maximum, (y - radius, x - radius), limits), *map(xp.minimum, (y + radius, x + radius), limits[2:])]
+    filled, box = _float(contrast > _TOLERANCE), []
+    for side, lit in enumerate(_bounds(xp, filled)):
         bordered = (filled.sum() > 0) & (abs(lit - cells[side]) > 2)
         box.append(xp.where(is_round, cut[side], xp.where(bordered, lit * cell[side % 2], sides[side])))
 
     # A thing in front of a plain backdrop is no picture on a canvas, and nor is a flat patch or a glint in the dark.
     shown = picture * inside
-    mean = (smooth * shown).sum((1, 2)) / (shown.sum() + 1)
-    varied = (abs(smooth - mean[:, None, None]) * shown).sum() > 18 * shown.sum()
-    varied = varied | (xp.amax(mean) <= _BLACK)  # as a picture is before the light is on
-    framed = sum(map(_float, closed))
     area = (box[2] - box[0]).clip(0, None) * (box[3] - box[1]).clip(0, None)
-    found = (area > 0.08 * size[0] * size[1]) & (shown.sum() > 0)
     on_black = sum(colour.share * (xp.amax(colour.rgb) > _BLACK) for colour in colours[1:]) <= colours[0].share
-    found = found & (on_black | (varied & (is_round | (framed >= 3))))
-    whole = [zero, zero, *size]
+    framed = xp.amin(straight + at_edge) > 0
+    on_a_canvas = (is_round | framed | (straight.sum() >= 2)) & _varied_or_unlit(xp, smooth, shown)
+    found = (area > _LEAST_AREA * size[0] * size[1]) & (shown.sum() > 0) & (on_black | on_a_canvas)
     return Search(
-        [xp.floor(xp.where(found, side, edge) + 0.5) for side, edge in zip(box, whole, strict=True)],
+        [xp.floor(xp.where(found, side, edge) + 0.5) for side, edge in zip(box, [zero, zero, *size], strict=True)],
         [y, x, xp.where(found & is_round, radius, zero + NO_CIRCLE)],
-        found & ((is_round & surely_round) | (~is_round & (framed == 4))),
+        found & ((is_round & surely_round) | (~is_round & framed)),
         contrast > 3 * _TOLERANCE,
         solid > 0,
-        (tissue * inside).sum() / (shown.sum() + 1),
+        (shown * _float(reddish)).sum() / (shown.sum() + 1),
     )
 
 
-def _rim_colours(xp: Any, rgb: Array, smooth: Array, box: list[Array], *, others: int) -> list[_Colour]:
+def _rectangle(
+    xp: Any, frame: Array, size: list[Array], cell: list[Array], colours: list[_Colour], picture: Array, tissue: Array
+) -> tuple[list[Array], list[Array], Array, Array]:
+    """Find the top, left, bottom and right of the picture, in pixels.
+
+    Returns:
+        The sides of what can be seen; how far a circle may reach, which is to a straight side or else to the frame's
+        edge; which sides are clearly straight; and which lie at that edge.
+    """
+    block, bounds = _largest_block(xp, picture, tissue), _bounds(xp, tissue)
+    reach = [*map(xp.minimum, bounds[:2], block[:2]), *map(xp.maximum, bounds[2:], block[2:])]
+    sides, limits, clear, at_edge = [], [], [], []
+    for side in range(4):
+        axis, edge = side % 2, size[side % 2] * (side // 2)
+        position, straight, sharp = _examine_side(xp, frame, size, cell, block, side, colours)
+        # A side that fades out is dark tissue, and more of the picture may lie beyond it.
+        rough = xp.where(sharp >= 0.1, block[side], reach[side]) * cell[axis]
+        sides.append(xp.where(straight >= 0.15, position, rough))
+        limits.append(xp.where(straight >= 0.15, position, edge))
+        clear.append(_float(straight >= 0.4))
+        at_edge.append(_float(abs(sides[side] - edge) < cell[axis]))
+    return sides, limits, xp.stack(clear), xp.stack(at_edge)
+
+
+def _varied_or_unlit(xp: Any, rgb: Array, where: Array) -> Array:
+    """Whether some cells could be a camera's picture: they differ among themselves, or are all black."""
+    mean = (rgb * where).sum((1, 2)) / (where.sum() + 1)
+    spread = (abs(rgb - mean[:, None, None]) * where).sum() / (3 * where.sum() + 1)
+    return (spread > _TOLERANCE) | (xp.amax(mean) <= _BLACK)
+
+
+def _rim_colours(xp: Any, rgb: Array, smooth: Array, box: list[Array], others: int, in_colour: Array) -> list[_Colour]:
     """The black just inside a box of cells, and the commonest `others` that are flat. One not found matches nothing."""
     steps = _centres(xp, 40) / 40
     top, left, bottom, right = box[0] + 1.5, box[1] + 1.5, box[2] - 1.5, box[3] - 1.5
@@ -145,14 +160,13 @@ def _rim_colours(xp: Any, rgb: Array, smooth: Array, box: list[Array], *, others
         spread, drift = ((abs(v - colour[:, None]).clip(0, 30) * members).sum() / (3 * total) for v in (raw, even))
         share = total / len(places)
         if colours:  # averaging removes most of a canvas's noise, and little of the shading of tissue
-            plain = (colour[0] < 1.1 * colour[1]) & ((drift < 0.5 * spread) | (share > 0.3))
+            plain = in_colour & (colour[0] < 1.1 * colour[1]) & ((drift < 0.5 * spread) | (share > 0.3))
             flat = _float(_largest(xp, abs(raw - even[:, best][:, None])) <= 1).sum() > 0.7 * total
             real = (share > 0.1) & (plain | flat) & (spread < 13)  # lines of text are not noise
         else:
             real = xp.amax(colour) <= _BLACK
-        colours.append(
-            _Colour(xp.where(real, colour, colour + 1000), 3.5 * (spread - drift).clip(0, None), share * real)
-        )
+        noise = 3.5 * (spread - drift).clip(0, None)  # about twice its standard deviation
+        colours.append(_Colour(xp.where(real, colour, colour + 1000), noise, share * real))
         free = free * (1 - members) if len(colours) > 1 else free
     return colours
 
@@ -180,17 +194,20 @@ def _largest_block(xp: Any, picture: Array, tissue: Array) -> list[Array]:
 
 def _run(xp: Any, counts: Array, start: Array) -> tuple[Array, Array]:
     """The ends of the run of filled lines that holds `start`."""
-    places, empty = _centres(xp, len(counts)), counts < 0.06 * xp.amax(counts)
+    places, empty = _centres(xp, len(counts)), counts < _EMPTY * xp.amax(counts)
     before = xp.where(empty & (places < start), places + 0.5, 0 * places)
     after = xp.where(empty & (places > start), places - 0.5, 0 * places + len(counts))
     return xp.amax(before), xp.amin(after)
 
 
-def _extent(xp: Any, counts: Array) -> tuple[Array, Array]:
-    """The first and last of all filled lines."""
-    places, filled = _centres(xp, len(counts)), counts > 0.06 * xp.amax(counts)
-    first = xp.where(filled, places - 0.5, 0 * places + len(counts))
-    return xp.amin(first), xp.amax(xp.where(filled, places + 0.5, 0 * places))
+def _bounds(xp: Any, cells: Array) -> list[Array]:
+    """The top, left, bottom and right of all the filled rows and columns."""
+    starts, ends = [], []
+    for counts in (cells.sum(1), cells.sum(0)):
+        places, filled = _centres(xp, len(counts)), counts > _EMPTY * xp.amax(counts)
+        starts.append(xp.amin(xp.where(filled, places - 0.5, 0 * places + len(counts))))
+        ends.append(xp.amax(xp.where(filled, places + 0.5, 0 * places)))
+    return starts + ends
 
 
 def _examine_side(

@@ -73,6 +73,12 @@ def test_a_frame_without_a_surround_is_kept_whole():
         assert find_field(picture.transpose(2, 0, 1)) == FieldOfView.whole(SHAPE)
 
 
+def test_shades_of_a_monochrome_picture_are_not_taken_for_a_canvas():
+    shades = np.maximum(tissue(4, SHAPE)[..., 0] // 16 + np.linspace(-60, 60, SHAPE[1]), 0) + 90
+    frame = np.random.default_rng(0).normal(shades, 2, (1, *SHAPE)).astype(np.uint8).repeat(3, 0)
+    assert find_field(frame) == FieldOfView.whole(SHAPE)
+
+
 def test_blanking_keeps_the_picture_and_nothing_else():
     frame = on_canvas(tissue(5), "settings")
     assert np.array_equal(find_field(frame).blank(frame), on_canvas(tissue(5), "black"))
