@@ -83,6 +83,11 @@ def predict(
         logger.info(
             f"Predicted {frames} frame{'s' * (frames > 1)} in {summary.seconds:.1f} s. The results are in {out}"
         )
+        if summary.withheld:
+            logger.info(
+                f"Nothing was drawn on {summary.withheld} of them: dark, inside a trocar or not surgery, as frames.csv "
+                "says. --draw-always draws on those too."
+            )
     for problem in summary.problems:
         logger.error(f"Error: {problem}")
     if summary.problems:

@@ -6,8 +6,11 @@ from collections import Counter
 from dataclasses import dataclass, field
 from pathlib import Path
 
+import pandas as pd
+
 from monai_surg.data.frames import frame_count, is_video
 from monai_surg.data.reading.unread import unread_beside
+from monai_surg.data.tables import write_csv
 from monai_surg.errors import UserError
 from monai_surg.files import require_vacant
 from monai_surg.inference.overlay import Overlay, save_classes, save_image, save_maps
@@ -23,7 +26,8 @@ from monai_surg.threads import in_threads
 
 logger = logging.getLogger(__name__)
 
-_OWN_NAMES = ("masks", "overlays", "heatmaps", "classes.json")
+_OWN_NAMES = ("masks", "overlays", "heatmaps", "classes.json", "frames.csv")
+_Row = tuple[str, int, str]  # of a still's table: its name, whether it was drawn on, and its mark
 
 
 @dataclass
@@ -35,6 +39,7 @@ class Summary:
         videos: how many videos.
         video_frames: how many frames of those videos.
         lost_frames: how many more were damaged or missing.
+        withheld: how many of all the frames were dark, inside a trocar or not surgery, and so not drawn on.
         seconds: the time taken.
         problems: a line for each file that was passed over or read only in part.
     """
@@ -45,6 +50,7 @@ class Summary:
     lost_frames: int = 0
     seconds: float = 0.0
     problems: list[str] = field(default_factory=list)
+    withheld: int = 0
 
 
 def find_inputs(source: Path) -> list[Path]:
@@ -88,7 +94,7 @@ def _predict_images(
     overlay: Overlay,
     summary: Summary,
 ) -> None:
-    def predict_frame(path: Path, index: int | None) -> None:
+    def predict_frame(path: Path, index: int | None) -> _Row:
         frame, name = read_image(path, index), names[path] if index is None else f"{names[path]}/{index:06d}"
         try:
             field = find_field(frame, settings.crop)
@@ -98,21 +104,24 @@ def _predict_images(
         save_maps(prediction, out, name, mask=True, heatmaps=settings.heatmaps)
         if settings.overlay:
             save_image(out / "overlays" / f"{name}.jpg", overlay(Picture(frame), prediction).rgb())
+        return name, int(not prediction.withheld), prediction.mark or ""
 
-    def predict_file(path: Path) -> int | UserError:
+    def predict_file(path: Path) -> list[_Row] | UserError:
         try:
             count = frame_count(path)
-            for index in range(count) if count else [None]:
-                predict_frame(path, index)
+            return [predict_frame(path, index) for index in (range(count) if count else [None])]
         except UserError as error:
             return error
-        return count or 1
 
+    rows: list[_Row] = []
     for result in track(in_threads(predict_file, names, predictor.workers), "Frames", len(names)):
         if isinstance(result, UserError):
             summary.problems.append(str(result))
         else:
-            summary.images += result
+            rows += result
+    summary.images, summary.withheld = len(rows), sum(not drawn for _, drawn, _ in rows)
+    if rows:
+        write_csv(out / "frames.csv", pd.DataFrame(rows, columns=["name", "drawn", "mark"]))
 
 
 def _predict_videos(
@@ -124,13 +133,14 @@ def _predict_videos(
             logger.warning(f"The intervals name videos that are not in the input: {', '.join(unmatched)}")
     for path, out in folders.items():
         try:
-            done, lost = predict_video(predictor, path, out, settings)
+            done, lost, withheld = predict_video(predictor, path, out, settings)
         except UserError as error:
             summary.problems.append(str(error))
             continue
         summary.videos += 1
         summary.video_frames += done
         summary.lost_frames += lost
+        summary.withheld += withheld
         if lost:
             summary.problems.append(
                 f"{path} is damaged or cut short: {lost} of {done + lost} frames were lost, and the output holds the "

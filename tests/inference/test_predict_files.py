@@ -14,6 +14,7 @@ from monai_surg.data.intervals import Interval, Intervals
 from monai_surg.errors import UserError
 from monai_surg.inference import PredictSettings, Style, predict
 from monai_surg.media.drawing import PALETTE
+from monai_surg.media.images import write_image
 from tests.toy_models import red_finder, red_patch
 from tests.videos import decode, encode, numbered
 
@@ -189,3 +190,12 @@ def test_without_an_overlay_the_table_still_says_which_frames_are_gated(tmp_path
     settings = PredictSettings(overlay=False, intervals=Intervals((Interval("", 0.04, 0.12),)))
     predict(red_finder(), encode(tmp_path / "v.mkv", [red_patch()] * 4, **LOSSLESS), tmp_path / "out", settings)
     assert [row["drawn"] for row in rows(tmp_path / "out")] == list("0110")
+
+
+def test_the_table_of_stills_says_which_were_withheld_and_why(tmp_path):
+    write_image(tmp_path / "in" / "=lit.png", red_patch().transpose(2, 0, 1))
+    write_image(tmp_path / "in" / "off.png", np.zeros((3, 48, 80), np.uint8))
+    summary = predict(red_finder(), tmp_path / "in", tmp_path / "out")
+    with (tmp_path / "out" / "frames.csv").open() as table:
+        assert list(csv.reader(table)) == [["name", "drawn", "mark"], ["'=lit", "1", ""], ["off", "0", "dark"]]
+    assert (summary.images, summary.withheld) == (2, 1)

@@ -29,10 +29,11 @@ logger = logging.getLogger(__name__)
 
 
 class VideoCounts(NamedTuple):
-    """How many frames were predicted, and how many more were damaged or missing."""
+    """How many frames were predicted, how many more were damaged or missing, and how many were withheld."""
 
     done: int
     lost: int
+    withheld: int
 
 
 def predict_video(predictor: Predictor, path: Path, out: Path, settings: PredictSettings) -> VideoCounts:
@@ -55,6 +56,7 @@ def predict_video(predictor: Predictor, path: Path, out: Path, settings: Predict
         except UserError as error:
             raise UserError(f"{path}: {error}") from error
     waiting: deque[tuple[int, Picture]] = deque()
+    withheld: list[int] = []
 
     def decoded() -> Iterator[tuple[Picture, float]]:
         for index, picture in decode_pictures(path, indices):
@@ -66,6 +68,8 @@ def predict_video(predictor: Predictor, path: Path, out: Path, settings: Predict
         index, picture, prediction = finished
         seconds, drawn = video.times[index], bool(allowed[index]) and not prediction.withheld
         save_maps(prediction, out, f"{index:06d}", mask=settings.masks, heatmaps=settings.heatmaps)
+        if prediction.withheld:
+            withheld.append(index)
         small = at_drawing_size(prediction)
         picture = overlay(picture, prediction, small.labels, drawn=drawn) if settings.overlay else picture
         return seconds, picture, [index, f"{seconds:.4f}", int(drawn), *_areas_and_confidences(small), prediction.mark]
@@ -91,7 +95,7 @@ def predict_video(predictor: Predictor, path: Path, out: Path, settings: Predict
         written = stack.enter_context(closing(in_threads(write, rendered, 1)))  # stopped before the files close
         done = sum(1 for _ in track(written, path.name, len(indices)))
     missing = math.ceil(video.missing / settings.stride) if stop == len(video.times) else 0
-    return VideoCounts(done, len(indices) - done + missing)
+    return VideoCounts(done, len(indices) - done + missing, len(withheld))
 
 
 def _allowed(path: Path, times: np.ndarray, settings: PredictSettings) -> np.ndarray:
