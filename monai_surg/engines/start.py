@@ -65,7 +65,9 @@ class Inherited(NamedTuple):
 
 def inherited_patients(folders: Sequence[Path | None], data: Selection) -> Inherited:
     """Refuse a validation or test patient whom an earlier run trained on, and return what those runs knew."""
-    patients, hashes, doubtful = [], [], False
+    patients: list[str] = []
+    hashes: list[FrameHashes] = []
+    doubtful = False
     scored = {record.patient for record in (*data.validation, *data.test)}
     for run in map(open_for_init, filter(None, folders)):
         roles = roles_in(run, [record for record in data.held_out if record.patient in scored])

@@ -48,8 +48,9 @@ def check_data(
     if unlabelled:
         with collecting(problems):
             raw = read_unlabelled(unlabelled, catalogue=catalogue, notes=unread)
-    assert catalogue.roster
-    table = catalogue.roster.write_table((*catalogue.records, *raw))
+    roster = catalogue.roster
+    assert roster
+    table = roster.write_table((*catalogue.records, *raw))
     intervals = Intervals(())
     if exclude:
         with collecting(problems):
@@ -87,7 +88,7 @@ def check_data(
             split: {"patients": list(by_patient(some)), "frames": len(some), "masks": sum(bool(r.mask) for r in some)}
             for split, some in splits.items()
         },
-        "inferred_from": catalogue.roster.sources(catalogue.records),
+        "inferred_from": roster.sources(catalogue.records),
         "patient_table": str(table),
         "classes": figures,
         "notes": [*catalogue.notes, *unread, *notes],

@@ -24,7 +24,7 @@ def combine(parts: Sequence[tuple[Path, Catalogue]], reading: Reading) -> Catalo
     spellings: dict[str, str] = {}
     sources = defaultdict(set)
     records: list[Record] = []
-    written = {}
+    written: dict[str, str] = {}
     for source, ((_, part), title) in enumerate(zip(parts, _titles([root for root, _ in parts]), strict=True)):
         rename = _Renamer(names, part.classes)
         for record in part.records:
