@@ -2,11 +2,12 @@
 
 import re
 import struct
-from collections import defaultdict
+from collections import Counter, defaultdict
 from collections.abc import Collection, Iterable, Sequence
 from contextlib import suppress
 from dataclasses import dataclass
 from functools import lru_cache
+from itertools import chain
 from pathlib import Path
 
 from monai_surg.data.catalogue import Record
@@ -31,15 +32,19 @@ PATTERN, STATED, TABLE = "patient_pattern", "the annotations", "the table"
 _VIEW = (
     r"(?:clip|cam|camera|take|seg|segment|scene|rec|file|disc|ch|channel)[ _-]*\d+|left|right|start|end|cont\w*|copy"
 )
-_VIEW_ENDING = re.compile(rf"(.+?)(?:[\W_]+(?:{_VIEW}|\(\d+\))|\(\d+\)|(?<=\d)[a-z]|[\W_]+[a-z])", re.IGNORECASE)
-_COUNTER_ENDING = re.compile(r"(.+?)[\W_]+(?:(?:video|vid|pt|op|p|v)[ _-]*)?\d+", re.IGNORECASE)
+_VIEW_ENDING = re.compile(
+    rf"(.+?)(?:[\W_]+(?:{_VIEW}|pt[ _-]*\d+|\(\d+\))|\(\d+\)|(?<=\d)[a-z]|[\W_]+[a-z])", re.IGNORECASE
+)
+_COUNTER_ENDING = re.compile(r"(.+?)[\W_]+(?:(?:video|vid|op|p|v)[ _-]*)?\d+", re.IGNORECASE)
 _IDENTIFIER = re.compile(r"((?:[^\W\d_]+[\W_]+)*[^\W\d_]*\d+)[\W_]+\w.*")
 _NOT_A_NAME = re.compile(
     rf"{_VIEW}|(?:19|20)\d\d|patient|case|subject|video|vid|surgery|operation|op|seq|sequence|p|pt|id|dsc|still|shot"
     r"|snapshot|screenshot|capture|vlcsnap.*|\W*",
     re.IGNORECASE,
 )
-_ONLY_A_PART = re.compile(r"(?:part|clip|segment|chunk|chapter)[ _-]*\d+", re.IGNORECASE)
+_ONLY_A_PART = re.compile(r"(?:part|clip|segment|chunk|chapter)[ _-]*\d+|ch\d_\d{3}_.*", re.IGNORECASE)
+_STUDY_ID = re.compile(r"pt?[ _-]?\d+|(?!(?:19|20)\d{6}$)[1-9]\d{2,}", re.IGNORECASE)
+_LAST_WORD = re.compile(r"(.+)[\W_]([^\W\d_]{2,})")
 _GOPRO = re.compile(r"G[HXP]\d\d(\d{4})")
 _NO_ID = re.compile(r"anon|unknown|none|removed|de-?identified|^[\W_0x]*$", re.IGNORECASE)
 _MOST_PARTS = 12  # more names than this on one stem number a series of patients, like chole_01 to chole_40
@@ -149,7 +154,7 @@ def _guess(record: Record) -> Guess:
         video, number = None, case_number(stem)
         prefix = stem.rpartition("__")[0] or (number if number and not stem.endswith(number) else file_prefix(stem))
     below = [name for name in (*folders[1:], prefix) if _could_name(name)]
-    inner = next(filter(numbers_a_person, below), below[0] if below else "")
+    inner = next(chain(filter(numbers_a_person, below), filter(_STUDY_ID.fullmatch, below), below), "")
     if record.patient:
         return Guess(record.patient, STATED, next(filter(numbers_a_person, (*folders, prefix)), ""))
     if folders:
@@ -224,9 +229,11 @@ def _is_rival(outer: str, inner: str, is_video: bool, several: bool) -> bool:
     """Whether `inner` could be the patient in place of `outer`. Recorders give every patient a `video1.mp4`."""
     if numbers_a_person(inner) or is_group(outer):
         return True
+    if _STUDY_ID.fullmatch(inner) and not (case_number(outer) or (_STUDY_ID.fullmatch(outer) and _could_name(outer))):
+        return True
     if _is_identifier(outer):
         return bool(case_number(inner)) and patient_key(inner)[:3] == patient_key(outer)[:3]
-    return bool(re.match(r"(?i)pt?[ _-]?\d", inner)) if is_video else several or _is_identifier(inner)
+    return not is_video and (several or _is_identifier(inner))
 
 
 def _doubt_single_frames(records: Sequence[Record], guesses: Sequence[Guess]) -> None:
@@ -256,7 +263,12 @@ def _doubt_shared_dicom_ids(records: Sequence[Record], guesses: Sequence[Guess])
 
 def _related_names(names: Collection[str], known: Collection[str]) -> dict[str, tuple[str, str]]:
     """Return the likely patient and a doubt for names like `smith_1` and `smith_2`, or `case07` and `VID07`."""
-    stems = {name: _stem(name) for name in sorted({*names, *known})}
+    everyone = {*names, *known}
+    stems = {name: _stem(name, everyone) for name in sorted(everyone)}
+    ends = {name: found for name in stems if stems[name][0] == name and (found := _LAST_WORD.fullmatch(name))}
+    uses = Counter(found[2].casefold() for found in ends.values())
+    staged = {found[1] for found in ends.values() if uses[found[2].casefold()] > 1}  # smith_before and jones_before
+    stems |= {name: (found[1], False) for name, found in ends.items() if found[1] in staged}
     by_stem: dict[str, list[str]] = defaultdict(list)
     by_number: dict[str, list[str]] = defaultdict(list)
     for name, (stem, _) in stems.items():
@@ -282,7 +294,7 @@ def _related_names(names: Collection[str], known: Collection[str]) -> dict[str, 
     return related
 
 
-def _stem(name: str) -> tuple[str, bool]:
+def _stem(name: str, others: Collection[str]) -> tuple[str, bool]:
     """Return a name without what may only count one patient's recordings, and whether that is likely."""
     if found := _GOPRO.fullmatch(name):
         return f"GoPro{found[1]}", True
@@ -294,6 +306,6 @@ def _stem(name: str) -> tuple[str, bool]:
     found = _VIEW_ENDING.fullmatch(name) if ending else None
     candidates = [(found, True), (None if date else _IDENTIFIER.fullmatch(name), True)]
     for found, is_telling in (*candidates, (_COUNTER_ENDING.fullmatch(name) if ending else None, False)):
-        if found and _could_name(found[1]) and not is_group(found[1]):
+        if found and (found[1] in others or _could_name(found[1])) and not is_group(found[1]):
             return found[1], is_telling
     return name, False

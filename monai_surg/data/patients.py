@@ -24,13 +24,16 @@ _CONTENT = (
     r"(?:images?(?:tr|ts)?|imgs?|frames?|videos|jpegimages|default|data|all|(?:un)?labell?ed|annotated|raw|stills"
     rf"|set|eval|holdout|{_SPLIT_WORD})"
 )
+_PART_WORD = "part|parte|partie|teil|deel|chapter|chunk"
 _GENERIC_FOLDER = re.compile(
-    rf"(?:{_CONTENT}[ _-]?)+(?:20\d\d)?|(?:ds|dataset|batch|part|fold)(?:[\W_]*\d.*|[\W_]+[a-z])?|frame[\W_]*\d.*|\.\.",
+    rf"(?:{_CONTENT}[ _-]?)+(?:20\d\d)?|(?:ds|dataset|batch|fold|{_PART_WORD})(?:[\W_]*\d.*|[\W_]+[a-z])?"
+    r"|frame[\W_]*\d.*|\.\.",
     re.IGNORECASE,
 )
 _GROUP = re.compile(
     r"(?:task|job|project|export|upload|round|set|group|day|week|ward|site|cent(?:re|er)|hospital|theat(?:re|er)|room"
-    r"|annotator|rater|reader|surgeon)(?:[\W_]*\d.*|[\W_]+\w+)?",
+    r"|annotator|rater|reader|surgeon)(?:[\W_]*\d.*|[\W_]+\w+)?"
+    r"|.*[\W_](?:batch|task|job|export|round)[\W_]*\d*",
     re.IGNORECASE,
 )
 _YEAR, _MONTH, _DAY = r"((?:19|20)\d\d)", r"(0?[1-9]|1[0-2])", r"(0?[1-9]|[12]\d|3[01])"
@@ -42,7 +45,7 @@ _PERSON = re.compile(rf"(?<![^\W\d_])(?:patient|pat|case|subject){_NUMBER}", re.
 # Further on in a name, as in `smith_video2`, these words number one patient's recordings.
 _RECORDING = re.compile(rf"(?:video|vid|surgery|operation|op|procedure){_NUMBER}", re.IGNORECASE)
 _PART = re.compile(
-    r"[\W_]*(?<![^\W\d_])(?:(?:part|parte|partie|teil|deel|chapter|chunk)[ _-]*\d+(?:[ _-]*of[ _-]*\d+)?"
+    rf"[\W_]*(?<![^\W\d_])(?:(?:{_PART_WORD})[ _-]*\d+(?:[ _-]*of[ _-]*\d+)?"
     r"|(?<!\d)\d+[ _-]*of[ _-]*\d+)\)?",
     re.IGNORECASE,
 )

@@ -169,6 +169,11 @@ class Roster:
             for doubt, files in list(doubtful.items())[:_MOST_QUESTIONS]
         ]
 
+    @property
+    def tables(self) -> list[Path]:
+        """The tables of patients that were read with the data. They may name unlabelled files too."""
+        return [table.path for table in self._tables]
+
     def sources(self, records: Iterable[Record]) -> dict[str, list[str]]:
         """Return, for each patient, where their name was found."""
         found = defaultdict(set)

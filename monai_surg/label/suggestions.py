@@ -6,7 +6,7 @@ from itertools import islice
 from pathlib import Path
 from typing import Any
 
-from monai_surg.data.catalogue import Record
+from monai_surg.data.catalogue import Catalogue, Record
 from monai_surg.data.frames import read_frame, readers_for
 from monai_surg.data.loading import read_catalogue
 from monai_surg.data.splits import by_patient
@@ -47,12 +47,16 @@ def suggest_frames(
     studies, model = Store(data), open_run(run) if run else None
     if studies.labels().folder.is_dir() and studies.records() and not options:
         records, labelled = placed_records(studies), list(studies.labels().names())
+        catalogue = Catalogue(tuple(records), (), "studies")
         model = model or Models(studies.folder).served
     else:
-        records = list(read_catalogue(data, **(options or {})).records)
+        catalogue = read_catalogue(data, **(options or {}))
+        records = list(catalogue.records)
         labelled = [record.name for record in records if record.mask]
     if unlabelled:
-        records += [replace(record, name=f"unlabelled/{record.name}") for record in read_unlabelled(unlabelled)]
+        splits = {**catalogue.written_splits, **{record.patient: record.split for record in records}}
+        raw = read_unlabelled(unlabelled, catalogue=catalogue)
+        records += [replace(r, name=f"unlabelled/{r.name}", split=splits.get(r.patient)) for r in raw]
     if model:
         roles = roles_in(model, records)
         records = [replace(record, split=roles.get(record.patient, record.split)) for record in records]

@@ -134,6 +134,8 @@ class JobKeys:
             quick,
             [file_digest(path) for path in sorted(bundle_configs(bundle).glob("*.yaml"))],
             [(r.name, r.patient, r.split, images[r.image], r.mask and mask_digest(r.mask)) for r in catalogue.records],
+            sorted(catalogue.written_splits.items()),
+            [file_digest(table) for table in catalogue.roster.tables] if catalogue.roster else [],
         )
         self._contents: dict[Path, str] = {}
 
@@ -145,7 +147,7 @@ class JobKeys:
         if isinstance(value, str | Path) and (key in PATHS or Path(str(value)[:4000]).is_file()):
             path = Path(value)
             if path not in self._contents:
-                files = [path] if path.is_file() else list_files(path, _CONTENT)
+                files = [path] if path.is_file() else [*list_files(path, _CONTENT), *sorted(path.glob("*.csv"))]
                 self._contents[path] = digest([(file.relative_to(path).parts, file_digest(file)) for file in files])
             return self._contents[path]
         return float(value) if type(value) is int else value
