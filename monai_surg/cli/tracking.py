@@ -2,6 +2,7 @@
 
 import logging
 import os
+import signal
 import socket
 import subprocess
 import sys
@@ -42,6 +43,7 @@ def mlflow(
     if uri.startswith(("http://", "https://")):
         show(uri)
         return
+    signal.signal(signal.SIGTERM, signal.default_int_handler)  # or the server would outlive this command
     with suppress(KeyboardInterrupt), _serving(uri, port) as (address, server):
         show(address)
         logger.info("MLflow is running. Ctrl-C stops it.")
@@ -82,6 +84,7 @@ def _serving(uri: str, port: int) -> Iterator[tuple[str, subprocess.Popen[bytes]
     command += ["--uvicorn-opts", "--log-level warning"]
     settings = {"MLFLOW_BACKEND_STORE_URI": uri, "MLFLOW_DISABLE_TELEMETRY": "true", "MLFLOW_LOGGING_LEVEL": "WARNING"}
     settings["MLFLOW_SERVER_ENABLE_JOB_EXECUTION"] = "false"  # its workers serve language models, and cost gigabytes
+    settings["PYTHONWARNINGS"] = "ignore"
     logger.info("Starting MLflow.")
     server = subprocess.Popen(command, env=os.environ | settings, stdout=subprocess.DEVNULL)
     try:

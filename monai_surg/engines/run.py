@@ -21,7 +21,7 @@ from monai_surg.engines.final_model import quote_cross_validation
 from monai_surg.engines.machine import faster_precision, tuned_for_training
 from monai_surg.engines.output import OutputFolder
 from monai_surg.engines.record import data_parameters, mean_dice, training_record
-from monai_surg.engines.run_log import compared_parameters, log_result, log_scores, run_name
+from monai_surg.engines.run_log import compared_parameters, log_result, log_scores, reserve_first_rows, run_name
 from monai_surg.engines.screening import screen_pools, seconds_to_learn
 from monai_surg.engines.start import inherited_patients
 from monai_surg.engines.trainer import StepTrainer
@@ -106,6 +106,8 @@ def run_training(
             name = run_name(output.path, data, otherwise=f"{config.bundle} {settings['method']}")
             parameters = compared_parameters(settings) | {"bundle": config.bundle} | config.nested_overrides()
             stack.enter_context(tracker.open(output.private, name, parameters, budget))
+            if data.validation:
+                reserve_first_rows(tracker)
             save_datalist(data.catalogue(), output.private / "datalist.json")
             dataset.cache.trim()
         _train(stages, budget, getattr(torch, precision), tracker, checkpoints)

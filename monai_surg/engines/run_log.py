@@ -1,6 +1,7 @@
 """What MLflow shows of a run: its name, parameters, scores, description and files. None names a file or a patient."""
 
 import json
+import math
 from collections.abc import Mapping
 from pathlib import Path
 from typing import Any
@@ -13,6 +14,7 @@ from monai_surg.reports.evaluation import score_plots
 from monai_surg.reports.methods import values_used
 from monai_surg.reports.names import public_name
 
+_FIRST = ("dice", "dice_low", "dice_high")
 _NOT_COMPARED = ("earlier_weights", "default_steps")
 
 
@@ -30,11 +32,16 @@ def compared_parameters(settings: Mapping[str, Any]) -> dict[str, Any]:
     return {key: value for key, value in sorted(parameters.items()) if value is not None and key not in _NOT_COMPARED}
 
 
+def reserve_first_rows(tracker: Tracker) -> None:
+    """Log the final Dice as undefined so far, since MLflow lists a run's metrics in the order of their first value."""
+    tracker.log(dict.fromkeys(_FIRST, math.nan))
+
+
 def log_scores(tracker: Tracker, scores: Mapping[str, Scores], ship: str, steps: int) -> None:
-    """Log the final scores of each network in `scores`. MLflow lists `dice`, that of the shipped one, first."""
+    """Log the final scores of each network in `scores`. `dice` and `val/...` are the shipped one's."""
     final = scores[ship].flat()
-    metrics = {key: value for key, value in final.items() if "/" not in key}
-    metrics |= {f"val/{key}": value for key, value in final.items() if key not in ("dice_low", "dice_high")}
+    metrics = {key: value for key, value in final.items() if key in _FIRST}
+    metrics |= {f"val/{key}": value for key, value in final.items() if key not in _FIRST[1:]}
     if len(scores) > 1:
         metrics |= {f"{name}/{key}": value for name, each in scores.items() for key, value in each.flat().items()}
     tracker.log(metrics, steps)

@@ -4,13 +4,14 @@ The package talks to MLflow's store interface and not to `MlflowClient`, which s
 standard output unless the whole process's environment tells it not to.
 """
 
+import json
 import os
 import re
-from contextlib import nullcontext
+from contextlib import nullcontext, suppress
 from itertools import count
 from pathlib import Path
 from typing import TYPE_CHECKING
-from urllib.parse import quote, unquote
+from urllib.parse import unquote
 
 from filelock import FileLock
 
@@ -24,16 +25,11 @@ if TYPE_CHECKING:
 
 _SQLITE = "sqlite:///"
 _ARTIFACTS = "mlflow-artifacts:/"  # MLflow's default would write the current folder's path into the store
-_COLUMNS = (
-    "metrics.`dice`",
-    "metrics.`dice_low`",
-    "metrics.`dice_high`",
-    "metrics.`steps`",
-    "params.`classes`",
-    "params.`method`",
-    "params.`encoder`",
-    "params.`data.labelled_frames`",
-)
+_VIEW = "monai-surg"
+_COLUMNS = {
+    "metrics": ("dice", "dice_low", "dice_high", "steps"),
+    "params": ("classes", "method", "encoder", "data.labelled_frames"),
+}
 
 
 def tracking_store(uri: str | None = None) -> str:
@@ -68,15 +64,13 @@ def open_store(uri: str) -> "AbstractStore":
 
 def experiment_id(store: "AbstractStore", name: str) -> str:
     """Find or create an experiment. A deleted one keeps its name, so "NAME (2)" and so on take its place."""
-    from mlflow.entities import ExperimentTag
     from mlflow.exceptions import MlflowException
 
-    kind = ExperimentTag("mlflow.experimentKind", "custom_model_development")  # or its page opens on traces
     for number in count(1):
         numbered = f"{name} ({number})" if number > 1 else name
         if (found := store.get_experiment_by_name(numbered)) is None:
             try:
-                return store.create_experiment(numbered, None, [kind])
+                return store.create_experiment(numbered, None, [])
             except MlflowException:
                 if (found := store.get_experiment_by_name(numbered)) is None:  # unless another run was quicker
                     raise
@@ -108,13 +102,16 @@ def artifacts_of(run: "Run", uri: str) -> "ArtifactRepository":
 
 
 def runs_page(uri: str, experiment: str | None = None) -> str:
-    """The path of the page that lists an experiment's runs. By default that is the one with the latest run."""
-    from mlflow.entities import ViewType
+    """The path of the page that lists an experiment's runs with their Dice. By default, that with the latest run.
+
+    MLflow takes a table's columns only from a view that is saved in a tag of the experiment, so this sets one.
+    """
+    from mlflow.entities import ExperimentTag, ViewType
     from mlflow.exceptions import MlflowException
 
     try:
         store = open_store(uri)
-        ids = {each.name: each.experiment_id for each in store.search_experiments()}
+        ids = {each.name: each.experiment_id for each in store.search_experiments(max_results=1000)}
         if experiment is not None and experiment not in ids:
             raise UserError(f"MLflow has no experiment '{experiment}'.{suggest(experiment, ids)} Leave it out.")
         among = [ids[experiment]] if experiment else list(ids.values())
@@ -123,5 +120,10 @@ def runs_page(uri: str, experiment: str | None = None) -> str:
         raise UserError(f"MLflow did not answer ({error.message}). Check the store's address.") from error
     if not latest:
         raise UserError("MLflow has no runs there yet. Train first, or name another store with --tracking-uri.")
-    columns = quote(",".join(_COLUMNS), safe="")
-    return f"/#/experiments/{latest[0].info.experiment_id}/runs?workflowType=machine_learning&selectedColumns={columns}"
+    found = latest[0].info.experiment_id
+    page = f"/#/experiments/{found}/runs?workflowType=machine_learning"
+    view = {"selectedColumns": [f"{kind}.`{name}`" for kind, names in _COLUMNS.items() for name in names]}
+    with suppress(MlflowException):  # a store that may only be read keeps its usual columns
+        store.set_experiment_tag(found, ExperimentTag(f"mlflow.sharedViewState.{_VIEW}", json.dumps(view)))
+        page += f"&viewStateShareKey={_VIEW}"
+    return page

@@ -24,7 +24,7 @@ def logged(trained_run):
 
 def test_a_run_shows_its_name_its_dice_first_and_the_values_used(trained_run, logged):
     dice, params = trained_run.training["scores"]["dice"], logged.data.params
-    assert logged.info.run_name == "liver" and min(logged.data.metrics.items()) == ("dice", dice)
+    assert logged.info.run_name == "liver" and next(iter(logged.data.metrics.items())) == ("dice", dice)
     assert logged.data.tags["mlflow.note.content"].startswith(f"Dice: liver {dice:.3f}")
     assert (params["height"], params["width"]) == tuple(map(str, trained_run.spec.size))
     assert (params["classes"], params["device"]) == ("liver", "cpu") and "float" in params["precision"]

@@ -1,4 +1,5 @@
 import logging
+import math
 import os
 import socket
 import subprocess
@@ -9,7 +10,9 @@ from signal import SIGCONT, SIGKILL, SIGSTOP
 
 import pytest
 from mlflow import MlflowClient
+from typer.testing import CliRunner
 
+from monai_surg.cli.main import app
 from monai_surg.engines import Budget, train
 from monai_surg.errors import UserError
 from monai_surg.handlers import Tracker
@@ -113,7 +116,8 @@ def test_a_server_that_hangs_holds_nothing_up_and_gets_every_metric_later(server
         os.killpg(group, SIGSTOP)
         tracker.patience = 0.2
         for step in range(50):
-            tracker.log({"loss": step}, step)
+            tracker.log({"loss": step, "dice": math.nan}, step)
+        tracker.log_files({"plots/dice.svg": b"<svg/>"})
     assert Delivery(tmp_path).pending()
 
     os.killpg(group, SIGCONT)
@@ -122,6 +126,9 @@ def test_a_server_that_hangs_holds_nothing_up_and_gets_every_metric_later(server
     assert sorted(point.value for point in client.get_metric_history(run_id, "loss")) == list(range(50))
     assert client.get_run(run_id).info.status == "FINISHED"
     assert capsys.readouterr().out == ""
+    assert [artifact.path for artifact in client.list_artifacts(run_id, "plots")] == ["plots/dice.svg"]
+    page = CliRunner().invoke(app, ["mlflow", "--tracking-uri", uri, "--no-browser"]).stdout
+    assert page.startswith(f"{uri}/#/experiments/{client.get_run(run_id).info.experiment_id}/runs?workflowType=machine")
 
 
 def test_training_goes_on_when_the_server_dies_and_its_logs_are_kept(server, dataset, tmp_path, monkeypatch):
