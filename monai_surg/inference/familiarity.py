@@ -22,8 +22,9 @@ Describe = Callable[[np.ndarray], np.ndarray]
 SAMPLE = 32
 """How many training frames are enough to learn from."""
 _COLLAGES = 8
-_SURGERY_AXES, _TRAINING_AXES = 16, 8
+_SURGERY_AXES, _TRAINING_AXES, _COLLAGE_AXES = 12, 8, 6
 _FOLDS = 4
+_TOWARDS_COLLAGES = 0.45  # where the limit lies between a new patient's score and a collage's, on a logarithmic scale
 _WITHOUT_TISSUE = 0.85  # of the limit: a picture without the colours of tissue has to be nearer to pass as surgery
 _MOST_SCREENED = 0.1  # of training frames. Beyond that the tests of colour do not suit this kind of picture
 
@@ -34,7 +35,7 @@ class Subspace:
 
     Args:
         length: the features' dimension, D.
-        limit: that distance.
+        limit: that distance, or for surgery that score.
         vectors: the mean and then the axes, as little-endian float16 in base64.
     """
 
@@ -73,24 +74,28 @@ class Familiarity:
         surgery: the training frames under other light, colour and zoom. A frame beyond it is not surgery.
         training: the training frames as they are. A frame beyond it is unusual.
         screened: whether the tests of `screen` for a trocar and for tissue suit the training frames.
+        collages: drawn pictures that are not surgery. Nearness to them counts against a frame.
     """
 
     surgery: Subspace | None = None
     training: Subspace | None = None
     screened: bool = True
+    collages: Subspace | None = None
 
     @classmethod
     def from_json(cls, fields: Mapping[str, Any]) -> Self:
         """Read the fields that a run's metadata holds."""
-        surgery, training = (fields[name] and Subspace(**fields[name]) for name in ("surgery", "training"))
-        return cls(surgery, training, bool(fields["screened"]))
+        subspaces = {name: Subspace(**value) for name, value in fields.items() if name != "screened" and value}
+        if len({subspace.length for subspace in subspaces.values()}) > 1:
+            raise ValueError("its familiarity is damaged")
+        return cls(screened=bool(fields["screened"]), **subspaces)
 
     @classmethod
     def learn(cls, describe: Describe, pictures: Sequence[np.ndarray], patients: Sequence[str]) -> Self:
         """Learn from about `SAMPLE` (3, h, w) uint8 network inputs, and the patient of each.
 
-        Patients are held out in turn, to see how far a new one lies. The limit for surgery is the geometric mean of
-        that distance and the distance of drawn collages, and well beyond nearly all held-out frames.
+        Patients are held out in turn, to see how a new one scores. The limit for surgery lies between that and the
+        score of drawn collages, and always well beyond the held-out frames.
         """
         verdicts = [screen(picture) for picture in pictures]
         lit = [index for index, verdict in enumerate(verdicts) if verdict is not Mark.DARK]
@@ -109,12 +114,15 @@ class Familiarity:
         owners = np.unique(patients, return_inverse=True)[1] if len(set(patients)) > 1 else np.arange(len(patients))
         folds = owners[[*lit, *varied]] % _FOLDS
 
-        surgery, held_out = _fit(real, folds, _SURGERY_AXES)
-        typical, furthest = np.percentile(held_out, (50, 95))
-        limit = max(np.sqrt(typical * np.median(surgery.distance(collages))), 1.2 * furthest)
+        drawn = Subspace.fit(collages, _COLLAGE_AXES)
+        surgery, distances = _fit(real, folds, _SURGERY_AXES)
+        weights = _weight(drawn, real)
+        scores, far = distances * weights, np.median(surgery.distance(collages)) * np.median(weights)
+        between = np.median(scores) ** (1 - _TOWARDS_COLLAGES) * far**_TOWARDS_COLLAGES
+        limit = max(between, 1.3 * np.percentile(scores[: len(lit)], 90), 1.3 * np.median(scores))
         training, new_patients = _fit(real[: len(lit)], folds[: len(lit)], _TRAINING_AXES)
-        usual = np.percentile(new_patients, 90) if new_patients.any() else typical
-        return cls(replace(surgery, limit=float(limit)), replace(training, limit=float(usual)), screened)
+        usual = np.percentile(new_patients, 90) if new_patients.any() else np.median(distances)
+        return cls(replace(surgery, limit=float(limit)), replace(training, limit=float(usual)), screened, drawn)
 
     def judge(self, pixels: np.ndarray, features: np.ndarray) -> Mark | None:
         """Mark one (3, h, w) network input, given its (D,) features. Without features, what passes has no mark."""
@@ -125,7 +133,8 @@ class Familiarity:
             return verdict
         if len(features) != self.surgery.length:
             return verdict
-        if self.surgery.distance(features) > self.surgery.limit * (_WITHOUT_TISSUE if verdict else 1):
+        score = self.surgery.distance(features) * _weight(self.collages, features)
+        if score > self.surgery.limit * (_WITHOUT_TISSUE if verdict else 1):
             return Mark.NOT_SURGERY
         return Mark.UNUSUAL if verdict or self.training.distance(features) > self.training.limit else Mark.FAMILIAR
 
@@ -133,6 +142,11 @@ class Familiarity:
 def passes_to_learn(frames: int) -> int:
     """How many pictures `Familiarity.learn` has the network describe, given this many frames."""
     return frames + _varied_count(frames) + _COLLAGES
+
+
+def _weight(collages: Subspace | None, features: np.ndarray) -> np.ndarray:
+    """The factor from a frame's distance from surgery to its score, which grows as it nears the collages."""
+    return np.maximum(collages.distance(features), 1e-6) ** -0.5 if collages else np.ones(())
 
 
 def _varied_count(frames: int) -> int:

@@ -1,7 +1,7 @@
 """How many frames a run withholds: of its validation patients, of another hospital, and of what is not surgery.
 
-MONAI_SURG_RUN names a run of CholecSeg8k. Without it, a quickly trained student stands in. MONAI_SURG_PICTURES names
-a folder of pictures that are not surgery, to add to the slides that are drawn here.
+`--run` is a run of CholecSeg8k. Without it, a quickly trained student stands in. MONAI_SURG_PICTURES names a
+folder of pictures that are not surgery, to add to the slides that are drawn here.
 """
 
 import os
@@ -25,19 +25,20 @@ from monai_surg.media.screening import Mark
 SLIDES = 40
 
 
-def measure(data: Path, scratch: Path) -> Iterator[Figure]:
-    run = open_run(os.environ.get("MONAI_SURG_RUN") or student(data, scratch))
-    describe, familiarity = describer(run.network()), run.spec.familiarity
-    assert familiarity, f"{run.folder} has not learnt what its frames look like"
+def measure(data: Path, scratch: Path, run: Path | None = None) -> Iterator[Figure]:
+    model = open_run(run or student(data, scratch))
+    describe, familiarity = describer(model.network()), model.spec.familiarity
+    assert familiarity, f"{model.folder} has not learnt what its frames look like"
 
     def shares(name: str, frames: Iterable[np.ndarray], **target: float) -> Iterator[Figure]:
-        inputs = (frame_for_network(frame, run.spec.size).pixels for frame in frames)
+        inputs = (frame_for_network(frame, model.spec.size).pixels for frame in frames)
         marks = Counter(familiarity.judge(pixels, describe(pixels)) for pixels in inputs)
         withheld = sum(count for mark, count in marks.items() if mark and mark.withheld)
         yield Figure(f"{name}, {marks.total()} frames: withheld", 100 * withheld / marks.total(), "%", **target)
         yield Figure(f"{name}: drawn as unusual", 100 * marks[Mark.UNUSUAL] / marks.total(), "%")
 
-    yield from shares("validation patients", read_frames(select_data(data / "cholecseg8k").validation), at_most=1)
+    validation = select_data(data / "cholecseg8k", classes="liver").validation
+    yield from shares("validation patients", read_frames(validation), at_most=1)
     other = (frame for frame in read_frames(read_catalogue(data / "endoscapes").records) if frame.any())
     yield from shares("Endoscapes without its black frames", other, at_most=3)
     yield from shares("slides", map(slide, range(SLIDES)), at_least=95)

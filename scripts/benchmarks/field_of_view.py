@@ -1,9 +1,8 @@
 """Dice on a recorder's canvas beside the bare picture's, and how steady and how quick the field of view is.
 
-MONAI_SURG_RUN names a liver run of CholecSeg8k. Without it, a quickly trained student stands in.
+`--run` is a liver run of CholecSeg8k. Without it, a quickly trained student stands in.
 """
 
-import os
 from collections.abc import Iterator
 from itertools import pairwise
 from pathlib import Path
@@ -26,8 +25,8 @@ FRAMES = 20
 PLACE = np.s_[..., 20:500, 330:930]
 
 
-def measure(data: Path, scratch: Path) -> Iterator[Figure]:
-    predictor = load_predictor(os.environ.get("MONAI_SURG_RUN") or student(data, scratch))
+def measure(data: Path, scratch: Path, run: Path | None = None) -> Iterator[Figure]:
+    predictor = load_predictor(run or student(data, scratch))
     liver = predictor.spec.classes.index("liver") + 1
     records = select_data(data / "cholecseg8k", classes="liver").validation
     dice: dict[str, list[float]] = {}
