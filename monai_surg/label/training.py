@@ -30,8 +30,10 @@ logger = logging.getLogger(__name__)
 
 _DETAILS = 20
 _SECONDS_TO_STOP = 20
-_FIRST_MINUTES, _AUTOMATIC_MINUTES, _REQUESTED_MINUTES = 1.0, 2.0, 5.0
-_LONGER = 5  # times an automatic training's budget
+# Automatic budgets are in steps: on a slow machine, or with an encoder to download, setting up can take a minute.
+_FIRST_STEPS, _LATER_STEPS = 160, 500
+_REQUESTED_MINUTES, _LONGER_MINUTES = 5.0, 10.0
+_LONGER = 5  # times a budget that the server was given
 _AUTOMATIC_KEPT = 3
 
 
@@ -172,15 +174,16 @@ class Trainer:
         """The training in progress."""
         return next((training for training in self.trainings[-1:] if training.status == "RUNNING"), None)
 
-    def budget(self, minutes: float = _REQUESTED_MINUTES) -> tuple[float, int]:
-        """The server's own budget as minutes and steps, one of which is 0, or else `minutes`."""
-        steps = self._setup.settings.get("max_steps") or 0
-        return 0.0 if steps else float(self._setup.settings.get("max_minutes") or minutes), steps
+    def budget(self, minutes: float = _REQUESTED_MINUTES, steps: int = 0, *, times: int = 1) -> tuple[float, int]:
+        """Minutes and steps, of which one is 0: `times` the budget that the server was given, or else these."""
+        given = self._setup.settings
+        if given.get("max_steps"):
+            return 0.0, times * given["max_steps"]
+        return (times * float(given["max_minutes"]), 0) if given.get("max_minutes") else (minutes, steps)
 
     def longer_budget(self) -> tuple[float, int]:
         """The budget of the page's longer training."""
-        minutes, steps = self.budget(_AUTOMATIC_MINUTES)
-        return _LONGER * minutes, _LONGER * steps
+        return self.budget(_LONGER_MINUTES, times=_LONGER)
 
     def start(self, minutes: float = 0, steps: int = 0, *, fine_tune: bool = True) -> Training:
         """Train for `steps`, or else `minutes`, or with both 0 for the server's own budget."""
@@ -224,8 +227,8 @@ class Trainer:
         with self._lock:
             if self._due and not self._closed and not self.running():
                 try:
-                    minutes = _AUTOMATIC_MINUTES if self._models.served else _FIRST_MINUTES
-                    self._launch(*self.budget(minutes), fine_tune=True, automatic=True)
+                    steps = _LATER_STEPS if self._models.served else _FIRST_STEPS
+                    self._launch(*self.budget(0, steps), fine_tune=True, automatic=True)
                 except Exception as error:
                     self.obstacle, self._due = explain(error) or repr(error), False
 
