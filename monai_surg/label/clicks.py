@@ -20,7 +20,9 @@ MOST_CLICKS = 100
 _GRID = 320  # the longer side at which changes are compared
 _PRIOR = 4.0  # the logit with which SAM is told of the present outline
 _REDRAWN = 0.12  # of the longer side: how far from a click an edge may also move the other way
+_RULED_OUT = -5.0  # the log-odds below which a model is taken to be right that a pixel is not of a class
 _SMALLEST_BOX = 3
+_SPECK = 0.0004  # of the picture: a smaller hole or island in what SAM gives is noise
 
 
 class _Change(NamedTuple):
@@ -54,8 +56,11 @@ class Clicker:
         value: int,
         clicks: Sequence[Click],
         logits: np.ndarray | None = None,
+        predicted: np.ndarray | None = None,
     ) -> np.ndarray:
-        """Return `labels` after the last of `clicks`. Of the other classes, only one that is clicked on gives way.
+        """Return `labels` after the last of `clicks`.
+
+        Another class gives way only if it is clicked on, or where it is a guess of the model's that could be wrong.
 
         Args:
             picture: the frame.
@@ -63,6 +68,7 @@ class Clicker:
             value: the class that is being outlined.
             clicks: all that were made for it, in the frame's pixels.
             logits: a model's log-odds for it, over the field's box and at any size.
+            predicted: that model's own labels for the frame.
         """
         result, (top, left, *_), inside = labels.copy(), picture.field.box, picture.field.box_mask()
         view = picture.field.box.crop(result)
@@ -74,12 +80,15 @@ class Clicker:
         if present[click.y, click.x] == click.positive:
             return result
         earlier = [other for other in within[:-1] if present[other.y, other.x] == other.positive]  # not painted over
-        free = ((view == 0) | (view == view[click.y, click.x])) & ~present & inside
+        free = (view == 0) | (view == view[click.y, click.x])
+        if click.positive and logits is not None and predicted is not None:
+            free |= (view == picture.field.box.crop(predicted)) & (_resize(logits, view.shape) > _RULED_OUT)
+        free &= ~present & inside
         ahead, behind = (free, present) if click.positive else (present, free)
         change = _Question(self, picture, present, ahead, [*earlier, click], logits).best_change()
-        changed = _part_at((_resize(change.field, view.shape) > 0) & ahead, click)
+        changed = _part_at(~_without_specks(_resize(change.field, view.shape) <= 0) & ahead, click)
         if change.redraw is not None:
-            changed |= (_resize(change.redraw, view.shape) > 0) & behind
+            changed |= _without_specks(_resize(change.redraw, view.shape) > 0) & behind
         view[changed] = np.where(present[changed], 0, value)
         return result
 
@@ -94,7 +103,9 @@ class Clicker:
         if min(xs[1] - xs[0], ys[1] - ys[0]) < _SMALLEST_BOX:
             raise UserError("That box holds none of the camera's picture. Drag it from corner to corner.")
         masks = self.decode(picture, [], box=[xs[0], ys[0], xs[1], ys[1]])
-        found = (_resize(masks.logits[masks.scores.argmax()], view.shape) > 0) & picture.field.box_mask()
+        found = (
+            ~_without_specks(_smooth(masks.logits[masks.scores.argmax()], view.shape) <= 0) & picture.field.box_mask()
+        )
         found, boxed = (array[slice(*ys), slice(*xs)] for array in (found, view))
         boxed[boxed == value] = 0
         covered = np.bincount(boxed[found], minlength=IGNORE + 1)
@@ -106,15 +117,15 @@ class Clicker:
         """Return a model's `labels` with their edges moved to those that SAM sees, given each class's `logits`."""
         result, size = np.zeros_like(labels), self._embeddings.sam().mask_size
         view, proposed = picture.field.box.crop(result), picture.field.box.crop(labels)
-        best = np.zeros(view.shape, np.float32)
+        masks = {}
         for value, coarse in logits.items():
             if (present := proposed == value).any():
                 prior = _resize(coarse, (size, size))
-                masks = self.decode(picture, _middles(present), prior).logits
-                nearest = max(masks, key=lambda mask: _iou(mask > 0, prior > 0))
-                field = _resize(nearest + 0.3 * prior, view.shape)
-                view[field > best] = value
-                np.maximum(best, field, out=best)
+                answers = self.decode(picture, _middles(present), prior).logits
+                nearest = max(answers, key=lambda answer: _iou(answer > 0, prior > 0))
+                masks[value] = _without_specks(~_without_specks(_smooth(nearest + 0.2 * prior, view.shape) <= 0))
+        for value in sorted(masks, key=lambda value: -np.count_nonzero(masks[value])):  # small things lie on large ones
+            view[masks[value]] = value
         view *= picture.field.box_mask()
         return result
 
@@ -189,12 +200,12 @@ class _Question:
             whole = self._clicker.decode(self._picture, [*self._anchor(), *self._clicks], prior)
             for index, (logits, score) in enumerate(zip(*whole, strict=True)):
                 answers.append(
-                    (self._sign * _resize(logits, self._shape), 1.1 * score + 0.1 * (index == 0), True, index == 0)
+                    (self._sign * _smooth(logits, self._shape), 1.1 * score + 0.1 * (index == 0), True, index == 0)
                 )
         opposite = [other._replace(positive=False) for other in earlier if other.positive != click.positive]
         thing = self._clicker.decode(self._picture, [click._replace(positive=True), *opposite[-3:]])
         for index, (logits, score) in enumerate(zip(*thing, strict=True)):
-            answers.append((_resize(logits, self._shape), 1.1 * score - 1 + 0.1 * (index == 0), False, index < 2))
+            answers.append((_smooth(logits, self._shape), 1.1 * score - 1 + 0.1 * (index == 0), False, index < 2))
         yield from answers
         if self._model is not None:
             yield answers[0][0] + 0.7 * self._model, answers[0][1] + 0.6, False, True
@@ -226,6 +237,17 @@ class _Question:
 
 def _resize(field: np.ndarray, shape: tuple[int, ...]) -> np.ndarray:
     return cv2.resize(field, (shape[1], shape[0]), interpolation=cv2.INTER_LINEAR)
+
+
+def _smooth(logits: np.ndarray, shape: tuple[int, ...]) -> np.ndarray:
+    """Resize SAM's logits, without the ripple of its upsampling, which frays an uncertain edge."""
+    return _resize(cv2.GaussianBlur(logits, (0, 0), 1), shape)
+
+
+def _without_specks(mask: np.ndarray) -> np.ndarray:
+    _, parts, statistics, _ = cv2.connectedComponentsWithStats(mask.view(np.uint8), connectivity=4)
+    kept = statistics[:, cv2.CC_STAT_AREA] >= _SPECK * mask.size
+    return mask if kept[1:].all() else mask & kept[parts]
 
 
 def _depth(mask: np.ndarray) -> np.ndarray:

@@ -161,9 +161,10 @@ class Loop:
             raise UserError("Clicks outline a class. Choose one, or use the brush or the polygon.")
         if box:
             return self.clicker.box(picture, labels, value, box)
-        return self.clicker.click(
-            picture, labels, value, clicks, proposals.logits(picture, structure) if proposals else None
-        )
+        if not proposals:
+            return self.clicker.click(picture, labels, value, clicks)
+        guesses = proposals.logits(picture, structure), proposals.outline(picture, self.classes, None)
+        return self.clicker.click(picture, labels, value, clicks, *guesses)
 
     def save(self, name: str, labels: np.ndarray, covers: Collection[str]) -> None:
         """Save a frame's (H, W) label, for which the user looked for the classes `covers`."""

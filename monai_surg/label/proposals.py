@@ -30,7 +30,7 @@ class Proposals:
         self.name = name
         self.numbered = {name: value for value, name in enumerate(predictor.spec.classes, 1)}
         self._predict = lru_cache(_REMEMBERED)(lambda picture: predictor(picture.frame, picture.field))
-        self._outline = lru_cache(_REMEMBERED)(self._make_outline)
+        self._outline = lru_cache(2 * _REMEMBERED)(self._make_outline)
 
     def prediction(self, picture: Still) -> Prediction:
         """The model's answer, as `predict` gives it."""

@@ -59,6 +59,14 @@ def test_only_the_class_under_the_click_gives_way(clicker, picture):
     assert (after[24:56, 50:90] == 1).all() and np.array_equal(after >= 3, before >= 3)
 
 
+def test_a_doubtful_guess_of_the_model_gives_way_and_what_was_drawn_over_it_does_not(clicker, picture):
+    guessed, drawn = np.s_[20:60, 40:55], np.s_[20:60, 90:100]
+    predicted, before = painted((2, guessed), (2, drawn)), painted((2, guessed), (3, drawn))
+    for odds, value in ((-1, 1), (-7, 2)):
+        after = clicker.click(picture, before, 1, [Click(70, 40, True)], np.full((6, 10), odds, np.float32), predicted)
+        assert after[40, 48] == value and (after[drawn] == 3).all()
+
+
 @given(st.lists(st.tuples(st.integers(20, 219), st.integers(0, 119), st.booleans()), min_size=1, max_size=3))
 def test_every_click_is_obeyed_inside_the_picture(clicker, picture, points):
     labels, clicks = painted((1, RED)), []
