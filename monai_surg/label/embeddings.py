@@ -28,6 +28,7 @@ logger = logging.getLogger(__name__)
 
 _IN_MEMORY = 8
 _BYTES_ON_DISK = 2 << 30  # about 250 frames
+_SECONDS_TO_LOAD = 20
 _NICENESS = 5  # below the clicks, and above training
 
 
@@ -83,7 +84,8 @@ class Embeddings:
         self._busy = threading.Lock()
         self._sam: Future[Sam] = Future()
         self._ahead = ThreadPoolExecutor(1, initializer=_yield_to_clicks)
-        threading.Thread(target=self._load, args=(name, device), daemon=True).start()
+        self._loader = threading.Thread(target=self._load, args=(name, device), daemon=True)
+        self._loader.start()
 
     @property
     def ready(self) -> bool:
@@ -122,6 +124,7 @@ class Embeddings:
         """Drop the work that has not started."""
         self._ahead.shutdown(wait=False, cancel_futures=True)
         self._sam.cancel()
+        self._loader.join(_SECONDS_TO_LOAD)  # Python aborts if it exits under torch; a download it can leave
 
     def _remember(self, picture: Still, embedding: "Embedding") -> None:
         others = [item for item in list(self._recent.items()) if item[0] != picture.key]

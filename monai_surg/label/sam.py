@@ -141,7 +141,10 @@ def _find(name: str) -> Path:
 
 def _load(folder: Path) -> Any:
     from transformers import Sam2Config, Sam2Model
+    from transformers.utils import logging
 
+    bars = logging.is_progress_bar_enabled()
+    logging.disable_progress_bar()  # it would land below the address that the user has to copy
     try:
         # The published checkpoints describe the video model, which holds this one.
         config = Sam2Config.from_dict(Sam2Config.get_config_dict(folder)[0] | {"model_type": Sam2Config.model_type})
@@ -155,4 +158,7 @@ def _load(folder: Path) -> Any:
             f"{folder} is not a SAM 2 model ({str(error).splitlines()[0]}). "
             f"Give --sam a folder with the config.json and model.safetensors of one, such as {SMALL_MODEL}."
         ) from error
+    finally:
+        if bars:
+            logging.enable_progress_bar()
     return loaded[0].float().eval()

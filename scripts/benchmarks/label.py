@@ -42,6 +42,9 @@ def measure(data: Path, scratch: Path) -> Iterator[Figure]:
         times[name].append(1000 * (time.perf_counter() - started))
         return result
 
+    def waited(name: str, most: float) -> Figure:
+        return Figure(f"{name}, median", median(times[name]), "ms", at_most=most)
+
     def go_on(earlier: str | None) -> tuple[str, np.ndarray]:
         """All that the page asks for between Save and the next frame."""
         if earlier:
@@ -65,19 +68,22 @@ def measure(data: Path, scratch: Path) -> Iterator[Figure]:
             correct(name, labels, "a click")
             saved = time.perf_counter()
             name, labels = clock("the next frame", go_on, name)
-        while not page.ask("GET", "state")["training"]["progress"]:
+        yield waited("a click", 150)
+        yield waited("the next frame", 1000)
+        while (training := page.ask("GET", "state")["training"])["busy"] and not training["progress"]:
             time.sleep(0.5)
         correct(name, labels, "a click during training")
+        yield waited("a click during training", 300)
         page.wait_for_training()
         labels = page.open(name)[0]
         yield Figure(
             "the first proposal, after the second patient's label", time.perf_counter() - saved, "s", at_most=120
         )
         for _ in range(3):
-            correct(name, labels, "a click on a proposal")
+            correct(name, labels, "a click on a proposal, during training")
             name, labels = clock("the next frame, with its proposal", go_on, name)
-    for what, most in zip(times, (150, 1000, 300, 300, 1000), strict=True):
-        yield Figure(f"{what}, median", median(times[what]), "ms", at_most=most)
+        yield waited("a click on a proposal, during training", 300)
+        yield waited("the next frame, with its proposal", 1000)
     yield from _stock_sam()
     yield from _many_frames(Store(scratch / "many"), studies.frame(name))
 

@@ -120,7 +120,8 @@ export class Drawing {
 
   #keep() {
     this.#inTurn(async () => this.unsent && !this.#closed && this.#send("draft", [])).catch((error) => {
-      notify("draft", `Your outlines are kept in this browser until the server can save them. ${messageOf(error)}`);
+      const cause = error instanceof ServerError && error.status === 0 ? "" : messageOf(error); // that has its own notice
+      notify("draft", `Your outlines are kept in this browser until the server can save them. ${cause}`);
       setTimeout(() => this.#keep(), MILLISECONDS_TO_RETRY);
     });
   }

@@ -169,7 +169,7 @@ function update(remark) {
   element("hint").replaceChildren(...(remark ? [remark] : drawing ? hint(drawing, tools) : []));
   element("frame-name").textContent = drawing?.frame.id.replace("__", " · ") ?? "";
   const touched = drawing?.canUndo || drawing?.canRedo || drawing?.frame.origin === "draft";
-  element("kept").textContent = drawing?.unsent ? "Keeping…" : touched ? "Kept as a draft" : "";
+  element("kept").textContent = drawing?.unsent ? "Not yet on the server" : touched ? "Kept as a draft" : "";
   stage.dataset.tool = tools.tool;
   stage.ariaBusy = String(busy || tools.waiting.length > 0);
   tools.drawMarks(drawing);

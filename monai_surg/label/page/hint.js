@@ -31,7 +31,7 @@ export function hint({ frame, present, canUndo }, { tool, value, corners, waitin
     ];
   }
   if (!present.has(value))
-    return [`${click} the middle of `, ...what, ", or drag a box around it. If it is not here, go on."];
+    return [`${click} the middle of `, ...what, ", or drag a box around it. If it is not here, choose the next."];
   const lead = canUndo
     ? ""
     : { proposal: "The model's proposal. ", label: "Your saved label. ", draft: "", empty: "" }[frame.origin];

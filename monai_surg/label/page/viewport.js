@@ -8,7 +8,7 @@ import { UNSURE } from "./mask.js";
 export const Konva = Reflect.get(globalThis, "Konva");
 
 const MOST_ZOOM = 16;
-const [FILL, EDGE, HATCH] = [56, 255, 170]; // opacities
+const [FILL, EDGE, HATCH] = [44, 255, 170]; // opacities
 
 export class Viewport {
   #canvas = document.createElement("canvas");

@@ -20,6 +20,7 @@ from monai_surg.label.server.monai_label import datastore_routes, model_routes
 from monai_surg.label.server.page import Conflict, frame_routes, studies_routes
 from monai_surg.label.store import Store, UnknownId
 from monai_surg.label.training import Busy
+from monai_surg.process import keep_freed_memory
 from monai_surg.serving import LocalServer
 
 logger = logging.getLogger(__name__)
@@ -84,6 +85,7 @@ def serve(
         with closing(Loop(studies, models, setup, sam=sam, trust=trust)) as loop:
             if test_patients:
                 loop.set_aside(test_patients)
+            keep_freed_memory()
             app = build_app(loop)
             if served:
                 logger.info(f"Proposals come from {served.folder}.")

@@ -163,7 +163,9 @@ def studies_routes(loop: Loop) -> APIRouter:
                 "progress": running.progress if running else 0,
                 "automatic": running.automatic if running else True,
                 "obstacle": trainer.obstacle,
-                "error": last.describe()["details"][-1].removeprefix("Error: ") if last and last.status == "ERROR" else "",
+                "error": last.describe()["details"][-1].removeprefix("Error: ")
+                if last and last.status == "ERROR"
+                else "",
                 "longer": f"{steps} steps" if steps else f"{minutes:g} minutes",
             },
         }
