@@ -139,7 +139,8 @@ def network_graph(model: onnx.ModelProto, shape: Sequence[int | str], view: int 
     outputs = [SCORES if view is None or count_views(model) == 1 else _VIEWS[view]]
     outputs += [FEATURES] if FEATURES in _values(model) and not view else []
     weights = {tensor.name for tensor in model.graph.initializer}
-    needed, nodes = set(outputs), []
+    needed = set(outputs)
+    nodes: list[onnx.NodeProto] = []
     for node in reversed(model.graph.node):
         if INPUT not in node.output and needed.intersection(node.output):
             nodes.insert(0, node)

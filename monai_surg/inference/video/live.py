@@ -7,6 +7,7 @@ in turn and in reduced precision, and averaging keyframes over time puts the two
 import logging
 from collections.abc import Sequence
 from dataclasses import dataclass, field, replace
+from typing import NamedTuple
 
 import numpy as np
 
@@ -21,11 +22,26 @@ logger = logging.getLogger(__name__)
 
 _USUAL_STEP = 1 / 25  # seconds between frames that come without their times
 _UNRELATED_SECONDS = 0.9  # frames this far apart are not compared
-_MOST_LOST = 0.03  # the share of a frame that may be new before the network runs again
-_PAST_WEIGHT = 0.5
+_PAST_WEIGHT = 0.4
+_EASING = 0.6  # of the way to a new keyframe's result that is left after each frame, so that edges do not jump
 _CHECKED_KEYFRAMES = {0, *(64 << doubling for doubling in range(16))}  # ever rarer, as each holds up a live feed
 _LEAST_AGREEMENT = 0.9  # Dice between the masks in reduced precision and in float32
 _ASSUMED_TO_AGREE = 0.02  # of a frame, so that a few doubtful pixels in a nearly empty mask decide nothing
+
+
+class Spacing(NamedTuple):
+    """When the next keyframe is due.
+
+    Args:
+        seconds: the longest time after the last.
+        lost: the share of a frame that the last may fail to explain.
+    """
+
+    seconds: float
+    lost: float
+
+
+_LIVE_SPACING = Spacing(0.12, 0.03)
 
 
 @dataclass
@@ -62,7 +78,7 @@ class LivePredictor:
         predictor: the model, as `load_predictor` returns it.
         smooth: False predicts each frame as a still, which is several times slower.
         fields: finds each frame's field of view. By default it is learnt from the frames as they come.
-        interval: the most seconds from one keyframe to the next.
+        spacing: how far apart keyframes may be.
 
     Example:
         live = LivePredictor(load_predictor("runs/liver"))
@@ -71,10 +87,15 @@ class LivePredictor:
     """
 
     def __init__(
-        self, predictor: Predictor, *, smooth: bool = True, fields: FieldTracker | None = None, interval: float = 0.2
+        self,
+        predictor: Predictor,
+        *,
+        smooth: bool = True,
+        fields: FieldTracker | None = None,
+        spacing: Spacing = _LIVE_SPACING,
     ) -> None:
         self.predictor = predictor
-        self._smooth, self._given_fields, self._interval = smooth, fields, interval
+        self._smooth, self._given_fields, self._spacing = smooth, fields, spacing
         self._network = predictor.runtime if isinstance(predictor.runtime, LoadedNetwork) else None
         self._views = self._network.views if self._network else 1
         self.batch_size = self._network.batch_size if self._network else 1
@@ -88,18 +109,22 @@ class LivePredictor:
         self._field: FieldOfView | None = None
         self._seconds = self._keyframe_seconds = 0.0
         self._keyframes = 0
-        self._latest: Prediction | None = None
+        self._target: Prediction | None = None
+        self._eased: Prediction | None = None
         self._features = np.empty(0)
 
     def __call__(self, frame: np.ndarray | Picture, seconds: float | None = None) -> Prediction:
         """Predict the next (3, H, W) RGB uint8 frame. Without its time, 25 frames a second are assumed."""
         step = self.plan(frame if isinstance(frame, Picture) else Picture(frame), seconds)
-        if step.framed is None:
-            assert self._latest and step.motion
-            return replace(self._latest, scores=step.motion.carry(self._latest.scores))
-        self.infer([step])
-        self._latest = blend(self.finish(step), self._latest, step.motion, _PAST_WEIGHT)
-        return self._latest
+        if step.framed:
+            self.infer([step])
+            self._target = blend(self.finish(step), self._target, step.motion, _PAST_WEIGHT)
+            self._eased = blend(self._target, self._eased, step.motion, _EASING)
+            return self._eased
+        assert self._target and self._eased and step.motion
+        scores = _EASING * self._eased.scores + (1 - _EASING) * self._target.scores
+        self._eased = replace(self._target, scores=scores)
+        return replace(self._target, scores=step.motion.carry(scores))
 
     def plan(self, picture: Picture, seconds: float | None = None) -> Step:
         """Follow the next frame's motion, and decide what the network must do for it. Call this in order."""
@@ -108,8 +133,8 @@ class LivePredictor:
         size, field, motion = self.predictor.spec.size, self._field, None
         if self._smooth and field and field.shape == picture.shape and 0 <= step < _UNRELATED_SECONDS:
             motion = self._motion(picture.thumbnail(field.box, size))
-            due = seconds + step / 2 - self._keyframe_seconds > self._interval
-            if motion and not due and motion.lost <= _MOST_LOST:
+            due = seconds + step / 2 - self._keyframe_seconds > self._spacing.seconds
+            if motion and not due and motion.lost <= self._spacing.lost:
                 return Step(motion)
         frame = picture.rgb()
         self._field, self._keyframe_seconds = self._fields(frame), seconds

@@ -9,13 +9,13 @@ from dataclasses import dataclass, field, replace
 from itertools import chain, pairwise
 
 from monai_surg.inference.predictor import Prediction, Predictor
-from monai_surg.inference.video.live import LivePredictor, Step, blend
+from monai_surg.inference.video.live import LivePredictor, Spacing, Step, blend
 from monai_surg.inference.video.motion import Motion
 from monai_surg.media.field_of_view import FieldTracker
 from monai_surg.media.picture import Picture
 from monai_surg.threads import in_threads
 
-_KEYFRAME_SECONDS = 0.32
+_SPACING = Spacing(0.4, 0.08)
 _PAST_WEIGHT, _NEXT_WEIGHT = 0.35, 0.28  # the two neighbours have one view and the keyframe the other: about half each
 _MOST_IN_A_BATCH = 24  # frames, which bounds the memory at any frame rate
 
@@ -45,7 +45,7 @@ def predict_recorded(
     fields: FieldTracker | None = None,
 ) -> Iterator[Prediction]:
     """Yield a prediction for each picture and its time, about a second behind them. See `LivePredictor`."""
-    live = LivePredictor(predictor, smooth=smooth, fields=fields, interval=_KEYFRAME_SECONDS)
+    live = LivePredictor(predictor, smooth=smooth, fields=fields, spacing=_SPACING)
 
     def infer(batch: list[Step]) -> list[Step]:
         live.infer(batch)
