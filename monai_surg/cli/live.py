@@ -44,16 +44,19 @@ def live(
     )
     given = Crop.parse(crop) if crop else None
 
+    import torch
+
     from monai_surg.inference import LivePredictor, load_predictor
     from monai_surg.inference.video.server import LiveOverlay, live_app
     from monai_surg.media.feed import Feed
     from monai_surg.media.field_of_view import FieldTracker
     from monai_surg.serving import LocalServer
 
+    torch.set_num_threads(max(torch.get_num_threads() - 1, 1))  # one core is kept for following and drawing
     with LocalServer(port, name="live") as server:
         predictor = load_predictor(run, device=device, trust=trust, runtime=runtime)
         predictor.withhold = not draw_always
-        model = LivePredictor(predictor, smooth=smooth, fields=FieldTracker(given))
+        model = LivePredictor(predictor, smooth=smooth, fields=FieldTracker(given), background=True)
         with Feed(source) as feed, LiveOverlay(model, feed, settings, on_error=server.stop) as view:
             logger.info(f"{feed.name} is live at {server.url}\nCtrl-C stops it. Nothing is recorded.")
             if browser:

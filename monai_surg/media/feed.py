@@ -24,7 +24,7 @@ if TYPE_CHECKING:
 logger = logging.getLogger(__name__)
 
 _CAMERA = re.compile(r"[0-9]{1,3}|/dev/(video[0-9]+|v4l/.+)")
-_STREAM_OPTIONS = {"analyzeduration": "1000000", "rtsp_transport": "tcp"}  # a second, and not five, to find the format
+_PROBING = {"analyzeduration": "1000000"}  # a second, and not five, to find the format
 _TIMEOUTS = (15, 5)  # seconds to connect, and to wait for data
 _RETRY_SECONDS = 1
 _LONGEST_BACKLOG = 0.5  # seconds
@@ -121,8 +121,11 @@ class Feed:
         import av
 
         cause = "it sent no picture"
+        options = _PROBING | (
+            {"rtsp_flags": "prefer_tcp"} if self._source.startswith("rtsp") else {}
+        )  # UDP loses parts
         try:
-            with av.open(self._source, container_options=_STREAM_OPTIONS, timeout=_TIMEOUTS) as container:
+            with av.open(self._source, container_options=options, timeout=_TIMEOUTS) as container:
                 for stream in container.streams.video[:1]:
                     decoder, opened = _Decoder(stream, self.frames, self.name), time.monotonic()
                     with ThreadPoolExecutor(1) as pool:

@@ -6,6 +6,7 @@ in turn and in reduced precision, and averaging keyframes over time puts the two
 
 import logging
 from collections.abc import Sequence
+from concurrent.futures import Future, ThreadPoolExecutor
 from dataclasses import dataclass, field, replace
 from typing import NamedTuple
 
@@ -72,13 +73,15 @@ class Step:
 class LivePredictor:
     """Predict the frames of a camera or a video in order, steadied by the frames before and by none after.
 
-    Which frames are keyframes depends on the pictures and their times alone, so a file always gives the same masks.
+    Unless `background` is set, keyframes depend on the pictures and their times alone, so masks repeat.
 
     Args:
         predictor: the model, as `load_predictor` returns it.
         smooth: False predicts each frame as a still, which is several times slower.
         fields: finds each frame's field of view. By default it is learnt from the frames as they come.
         spacing: how far apart keyframes may be.
+        background: run the network on a thread of its own, and carry the last result on meanwhile. Only a cut then
+            makes a frame wait for the network, but the masks depend on the machine's speed.
 
     Example:
         live = LivePredictor(load_predictor("runs/liver"))
@@ -93,9 +96,11 @@ class LivePredictor:
         smooth: bool = True,
         fields: FieldTracker | None = None,
         spacing: Spacing = _LIVE_SPACING,
+        background: bool = False,
     ) -> None:
         self.predictor = predictor
         self._smooth, self._given_fields, self._spacing = smooth, fields, spacing
+        self._pool = ThreadPoolExecutor(1) if background else None
         self._network = predictor.runtime if isinstance(predictor.runtime, LoadedNetwork) else None
         self._views = self._network.views if self._network else 1
         self.batch_size = self._network.batch_size if self._network else 1
@@ -109,22 +114,38 @@ class LivePredictor:
         self._field: FieldOfView | None = None
         self._seconds = self._keyframe_seconds = 0.0
         self._keyframes = 0
+        self._pending: tuple[Step, Future[None]] | None = None
         self._target: Prediction | None = None
         self._eased: Prediction | None = None
         self._features = np.empty(0)
 
     def __call__(self, frame: np.ndarray | Picture, seconds: float | None = None) -> Prediction:
         """Predict the next (3, H, W) RGB uint8 frame. Without its time, 25 frames a second are assumed."""
+        self._take_result(wait=False)
         step = self.plan(frame if isinstance(frame, Picture) else Picture(frame), seconds)
         if step.framed:
-            self.infer([step])
-            self._target = blend(self.finish(step), self._target, step.motion, _PAST_WEIGHT)
-            self._eased = blend(self._target, self._eased, step.motion, _EASING)
-            return self._eased
+            self._take_result(wait=True)
+            if not (self._pool and step.motion and self._target and self._eased):
+                self.infer([step])
+                return self._accept(step)
+            # Until its own result comes, the keyframe holds what was carried to it.
+            self._target, self._eased = (_carried(each, step.motion) for each in (self._target, self._eased))
+            step.motion = step.motion._replace(flow=np.zeros_like(step.motion.flow))
+            self._pending = step, self._pool.submit(self.infer, [step])
         assert self._target and self._eased and step.motion
-        scores = _EASING * self._eased.scores + (1 - _EASING) * self._target.scores
-        self._eased = replace(self._target, scores=scores)
-        return replace(self._target, scores=step.motion.carry(scores))
+        self._eased = replace(self._target, scores=_EASING * self._eased.scores + (1 - _EASING) * self._target.scores)
+        return _carried(self._eased, step.motion)
+
+    def _take_result(self, *, wait: bool) -> None:
+        if self._pending and (wait or self._pending[1].done()):
+            (step, running), self._pending = self._pending, None
+            running.result()
+            self._accept(step)
+
+    def _accept(self, step: Step) -> Prediction:
+        self._target = blend(self.finish(step), self._target, step.motion, _PAST_WEIGHT)
+        self._eased = blend(self._target, self._eased, step.motion, _EASING)
+        return self._eased
 
     def plan(self, picture: Picture, seconds: float | None = None) -> Step:
         """Follow the next frame's motion, and decide what the network must do for it. Call this in order."""
@@ -134,7 +155,7 @@ class LivePredictor:
         if self._smooth and field and field.shape == picture.shape and 0 <= step < _UNRELATED_SECONDS:
             motion = self._motion(picture.thumbnail(field.box, size))
             due = seconds + step / 2 - self._keyframe_seconds > self._spacing.seconds
-            if motion and not due and motion.lost <= self._spacing.lost:
+            if motion and (self._pending or (not due and motion.lost <= self._spacing.lost)):
                 return Step(motion)
         frame = picture.rgb()
         self._field, self._keyframe_seconds = self._fields(frame), seconds
@@ -205,3 +226,7 @@ def blend(prediction: Prediction, other: Prediction | None, motion: Motion | Non
         return prediction
     scores = prediction.scores
     return replace(prediction, scores=scores + weight * motion.match * (motion.carry(other.scores) - scores))
+
+
+def _carried(prediction: Prediction, motion: Motion) -> Prediction:
+    return replace(prediction, scores=motion.carry(prediction.scores))

@@ -51,14 +51,14 @@ class Motion(NamedTuple):
     @property
     def match(self) -> np.ndarray:
         """1 where the keyframe shows the same, falling to 0 where it shows something else."""
-        return cv2.LUT(self.mismatch, _MATCH)
+        return cv2.blur(cv2.LUT(self.mismatch, _MATCH), (3, 3))
 
     def carry(self, scores: np.ndarray) -> np.ndarray:
         """Move the keyframe's (C, h, w) probabilities, the background first, to this frame."""
         moved = np.zeros_like(scores)
         for value in range(1, len(scores)):
             if scores[value].max() > 0.02:
-                moved[value] = _move(scores[value], self.flow)
+                moved[value] = cv2.medianBlur(_move(scores[value], self.flow), 5)  # or stray matches leave specks
         np.maximum(1 - moved[1:].sum(0), 0, out=moved[0])
         return moved
 

@@ -1,5 +1,7 @@
 """A live feed and a recording go through the same keyframes, so most tests run both."""
 
+import threading
+
 import cv2
 import numpy as np
 import pytest
@@ -54,14 +56,33 @@ def means(predictions):
 both_ways = pytest.mark.parametrize("play", [live, recorded])
 
 
-def test_a_live_feed_holds_a_result_for_a_fifth_of_a_second_and_one_doubt_does_not_blink():
-    assert means(live(scripted(0.9, 0.4, 0.9), [texture(0)] * 11)) == pytest.approx([0.9] * 5 + [0.65] * 5 + [0.775])
+def test_a_live_feed_eases_towards_each_keyframe_and_one_doubt_does_not_blink():
+    target = 0.4 * 0.9 + 0.6 * 0.4
+    eased = [target + (0.9 - target) * 0.6**frames for frames in (1, 2, 3)]
+    assert means(live(scripted(0.9, 0.4), [texture(0)] * 6)) == pytest.approx([0.9] * 3 + eased)
+
+
+def test_in_the_background_frames_follow_the_tissue_while_the_network_is_busy():
+    go, answers = threading.Event(), iter([1.0, 0.0])
+
+    def left_half(pixels):
+        answer = next(answers, 0.0)
+        assert answer or go.wait(60)
+        found = np.broadcast_to(np.float32(answer) * (np.arange(160) < 80), (1, 1, *SIZE))
+        return np.concatenate([1 - found, found], 1)
+
+    feed = LivePredictor(model(left_half), fields=FieldTracker(Crop()), background=True)
+    edges = [feed(np.roll(texture(0), 2 * step, 2)).mask().sum(1).mean() for step in range(12)]
+    assert edges == pytest.approx(80 + 2 * np.arange(12), abs=1.5)
+    go.set()
+    assert any(not feed(np.roll(texture(0), 22, 2)).mask()[:, 40:].any() for _ in range(5000))
+    assert not feed(texture(1)).mask().any()  # a cut waits for its own result
 
 
 def test_a_recording_is_interpolated_between_keyframes_that_lean_on_their_neighbours():
     second = 0.72 * (0.65 * 0.4 + 0.35 * 0.9) + 0.28 * 0.9
-    found = means(recorded(scripted(0.9, 0.4, 0.9), [texture(0)] * 17))
-    assert found[8:] == pytest.approx(np.linspace(second, 0.65 * 0.9 + 0.35 * 0.4, 9), abs=1e-3)
+    found = means(recorded(scripted(0.9, 0.4, 0.9), [texture(0)] * 21))
+    assert found[10:] == pytest.approx(np.linspace(second, 0.65 * 0.9 + 0.35 * 0.4, 11), abs=1e-3)
 
 
 @both_ways
@@ -100,14 +121,14 @@ def test_an_instrument_trails_by_less_than_a_frame_with_the_network_on_few_frame
         frames.append(np.where(truths[-1], np.uint8(190), np.roll(texture(0), -2 * step * panning, 2)))
     results = play(model(finds_blue), frames)
     assert max((result.mask() != truth).sum() for result, truth in zip(results, truths, strict=True)) < 2 * 30 * speed
-    assert len(calls) < len(frames) / 2
+    assert len(calls) <= len(frames) / 2
     assert all(result.scores.sum(0) == pytest.approx(1, abs=1e-4) for result in results)
 
 
 @both_ways
 def test_something_new_makes_a_keyframe_at_once(play):
     entered = texture(0).copy()
-    entered[:, 20:50, 40:70] = 200
+    entered[:, 15:55, 35:75] = 190
     found = play(scripted(0.1, 0.9), [texture(0), texture(0), entered])
     assert [result.probability(1)[35, 55] for result in found] == pytest.approx([0.1, 0.1, 0.9], abs=1e-3)
 
@@ -134,9 +155,9 @@ def two_views(calls, reduced_answer, device="cpu"):
 
 def test_views_take_turns_after_a_first_frame_that_is_a_still():
     calls = []
-    found = live(two_views(calls, 0.7), [texture(0)] * 16)
+    found = live(two_views(calls, 0.7), [texture(0)] * 10)
     assert [call[:2] for call in calls] == [(None, False), *[(0, True), (1, True)], *[(1, True), (0, True), (1, True)]]
-    assert means(found)[::5] == pytest.approx([0.8, 0.75, 0.725, 0.7125])
+    assert means(found)[:4] == pytest.approx([0.8, 0.8, 0.8, 0.8 - 0.1 * 0.6 * 0.4])
 
 
 @both_ways

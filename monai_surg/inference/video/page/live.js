@@ -72,7 +72,7 @@ function report(delay, dropped) {
   element("delay").textContent = `Delay ${Math.round(usual)} ms`;
   element("delay").classList.toggle("late", usual > LATE_MS);
   const rate = Math.round((1000 * delays.length) / (now - reported));
-  element("rate").textContent = `${rate} frames a second, ${dropped} dropped`;
+  element("rate").textContent = `${rate} frames/s, ${dropped} dropped`;
   delays = [];
   reported = now;
 }
