@@ -2,14 +2,17 @@
 
 import json
 import os
+import re
 import shutil
 import subprocess
 import sys
 import tempfile
+import time
 from collections.abc import Iterator
 from contextlib import closing
 from itertools import islice
 from pathlib import Path
+from urllib.request import urlopen
 
 import av
 import cv2
@@ -32,6 +35,8 @@ from monai_surg.threads import in_threads
 CLIPS, FRAMES_A_CLIP = 6, 50
 FRAMES = CLIPS * FRAMES_A_CLIP
 STOCK_FRAMES = 24
+LIVE_SECONDS = 10
+COMMAND = [sys.executable, "-P", "-c", "from monai_surg.cli.main import main; main()"]
 
 
 def measure(
@@ -49,11 +54,10 @@ def measure(
 
     def command(video: Path, *options: str, checkout: Path | None = None) -> float:
         """The seconds that `predict` reports, which leave out starting and loading the model."""
-        program = [sys.executable, "-P", "-c", "from monai_surg.cli.main import main; main()", "predict"]
         model = as_released(run, scratch / "released") if checkout else run
         arguments = [model, video, "--out", tempfile.mkdtemp(dir=scratch), "--device", device, "--json", *options]
         environment = os.environ | ({"PYTHONPATH": str(checkout)} if checkout else {})
-        return json.loads(subprocess.check_output([*program, *arguments], env=environment))["seconds"]
+        return json.loads(subprocess.check_output([*COMMAND, "predict", *arguments], env=environment))["seconds"]
 
     for when in ("converting the model", "after that"):
         yield Figure(f"command to a one-frame overlay, {when}", seconds(lambda: command(small, "--end", "0.01")), "s")
@@ -74,10 +78,30 @@ def measure(
     yield Figure("against the bare network", ours / bare, "x")
 
     live = LivePredictor(load_predictor(run, device=device))
-    frames = read_video_frames(small, range(FRAMES))
+    frames = read_video_frames(small, range(FRAMES // 2))
     waits = [1000 * seconds(lambda frame=frame: draw_overlay(frame, live(frame))) for frame in frames]
-    for name, share in (("median", 50), ("95th percentile", 95), ("99th percentile", 99)):
-        yield Figure(f"live, frame to overlay at 854x480, {name}", float(np.percentile(waits, share)), "ms")
+    for name, share in (("median", 50), ("95th percentile", 95)):
+        yield Figure(f"LivePredictor, frame to overlay at 854x480, {name}", float(np.percentile(waits, share)), "ms")
+    yield from served(run, small, device)
+
+
+def served(run: Path, video: Path, device: str) -> Iterator[Figure]:
+    """What a page gets from `live` for ten seconds of a video that plays at 25 frames a second."""
+    command = [*COMMAND, "live", run, video, "--port", "0", "--no-browser", "--device", device]
+    with subprocess.Popen(command, stderr=subprocess.PIPE, text=True) as server:
+        try:
+            address = next(found[1] for line in server.stderr if (found := re.search(r"live at (\S+)", line)))
+            number, ages, end = "0", [], None
+            while end is None or time.monotonic() < end:
+                with urlopen(f"{address}frame?after={number}") as response:
+                    if response.read():
+                        number, end = response.headers["X-Number"], end or time.monotonic() + LIVE_SECONDS
+                        ages.append(int(response.headers["X-Age"]))
+        finally:
+            server.terminate()
+    yield Figure("live, pictures served", len(ages) / LIVE_SECONDS, "frames/s")
+    for name, share in (("median", 50), ("95th percentile", 95)):
+        yield Figure(f"live, from a frame's arrival to its picture, {name}", float(np.percentile(ages, share)), "ms")
 
 
 def recording(data: Path | None, path: Path, size: tuple[int, int]) -> Path:

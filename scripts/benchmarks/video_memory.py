@@ -1,11 +1,12 @@
-"""The peak memory of `predict` on a short video and on a long one. Frames and network are small, to save time."""
+"""The peak memory of `predict` on one minute and on two hours. Frames and network are small, to save time."""
 
 import os
 import subprocess
 import sys
 from collections.abc import Iterator
-from itertools import cycle, islice
 from pathlib import Path
+
+import av
 
 from benchmarks import Figure
 from monai_surg.data.synthetic import draw_scene
@@ -14,18 +15,33 @@ from monai_surg.inference.runs.writer import save_run
 from monai_surg.media.video_writer import write_video
 from monai_surg.networks import PyramidUNet
 
+LOOP_SECONDS, RATE = 12, 25
 
-def measure(data: Path, scratch: Path) -> Iterator[Figure]:
+
+def measure(data: Path | None, scratch: Path) -> Iterator[Figure]:
     config = {"_target_": "monai_surg.networks.PyramidUNet", "widths": [4, 8]}
-    save_run(scratch / "run", PyramidUNet(widths=(4, 8)), config, ModelSpec(("liver",), (32, 48)), {})
+    save_run(scratch / "run", PyramidUNet(widths=(4, 8)), config, ModelSpec(("liver",), (16, 48)), {})
     load_predictor(scratch / "run")  # converted now, or the short video's peak would be the converter's
-    scenes = [draw_scene(0, index / 25, (72, 128))[0] for index in range(200)]
+    write_video(scratch / "loop.mp4", (draw_scene(0, n / RATE, (36, 64))[0] for n in range(LOOP_SECONDS * RATE)), RATE)
     peaks = []
-    for count in (200, 20_000):
-        write_video(scratch / f"{count}.mp4", islice(cycle(scenes), count))
-        peaks.append(peak_memory("predict", scratch / "run", scratch / f"{count}.mp4", "--out", scratch / str(count)))
-        yield Figure(f"peak memory, {count} frames", peaks[-1], "MiB")
+    for minutes in (1, 120):
+        video = repeated(scratch / "loop.mp4", scratch / f"{minutes}.mp4", 60 * minutes // LOOP_SECONDS)
+        peaks.append(peak_memory("predict", scratch / "run", video, "--out", scratch / str(minutes)))
+        yield Figure(f"peak memory, {60 * minutes * RATE} frames", peaks[-1], "MiB")
     yield Figure("growth", 100 * (peaks[1] / peaks[0] - 1), "%", at_most=10)
+
+
+def repeated(source: Path, target: Path, times: int) -> Path:
+    with av.open(str(target), "w") as output:
+        for loop in range(times):
+            with av.open(str(source)) as container:
+                stream = output.streams[0] if loop else output.add_stream_from_template(container.streams[0])
+                for packet in container.demux():
+                    if packet.size:
+                        packet.pts = packet.dts = packet.pts + int(loop * LOOP_SECONDS / packet.time_base)
+                        packet.stream = stream
+                        output.mux(packet)
+    return target
 
 
 def peak_memory(*arguments: str | Path) -> float:

@@ -22,6 +22,7 @@ from monai_surg.media.picture import Picture
 logger = logging.getLogger(__name__)
 
 _USUAL_STEP = 1 / 25  # seconds between frames that come without their times
+_SPARSE_SECONDS = 0.3  # frames this far apart share too little to take turns with the views
 _UNRELATED_SECONDS = 0.9  # frames this far apart are not compared
 _PAST_WEIGHT = 0.4
 _EASING = 0.6  # of the way to a new keyframe's result that is left after each frame, so that edges do not jump
@@ -168,7 +169,7 @@ class LivePredictor:
         self._motion.set_keyframe()
         count, self._keyframes = self._keyframes, self._keyframes + 1
         checked = self._network is not None and count in _CHECKED_KEYFRAMES
-        views = [count % self._views] if motion and not checked else range(self._views)
+        views = [count % self._views] if motion and step < _SPARSE_SECONDS and not checked else range(self._views)
         return Step(motion, framed, views, checked, self._motion.keyframe)
 
     def infer(self, steps: Sequence[Step]) -> None:
