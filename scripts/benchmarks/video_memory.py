@@ -1,4 +1,7 @@
-"""The peak memory of `predict` on one minute and on two hours. Frames and network are small, to save time."""
+"""The peak memory of `predict` on one minute and on two hours.
+
+To save time, frames and network are small, and every fifth frame is taken.
+"""
 
 import os
 import subprocess
@@ -26,8 +29,8 @@ def measure(data: Path | None, scratch: Path) -> Iterator[Figure]:
     peaks = []
     for minutes in (1, 120):
         video = repeated(scratch / "loop.mp4", scratch / f"{minutes}.mp4", 60 * minutes // LOOP_SECONDS)
-        peaks.append(peak_memory("predict", scratch / "run", video, "--out", scratch / str(minutes)))
-        yield Figure(f"peak memory, {60 * minutes * RATE} frames", peaks[-1], "MiB")
+        peaks.append(peak_memory("predict", scratch / "run", video, "--out", scratch / str(minutes), "--stride", "5"))
+        yield Figure(f"peak memory, {minutes} min of video", peaks[-1], "MiB")
     yield Figure("growth", 100 * (peaks[1] / peaks[0] - 1), "%", at_most=10)
 
 

@@ -192,7 +192,9 @@ class LivePredictor:
     def finish(self, step: Step) -> Prediction:
         """Return a keyframe's own prediction, once it has been through `infer`. Call this in order."""
         assert step.framed
-        if not step.as_still and step.reduced != self._reduced:  # a check has changed that since `infer` ran
+        if not all(np.isfinite(scores).all() for scores, _ in step.outputs.values()):  # float16 can overflow
+            self._reduced = False
+        if not step.as_still and step.reduced != self._reduced:  # that has changed since `infer` ran
             self.infer([step])
         if step.still and step.outputs:
             self._check(step.still, self._combine(step, step.framed))
@@ -215,7 +217,7 @@ class LivePredictor:
             self._shared_area += np.mean((expected == found) & (expected > 0))
             self._total_area += (np.mean(expected > 0) + np.mean(found > 0)) / 2
         agreement = self._shared_area / self._total_area
-        agrees = bool(agreement >= _LEAST_AGREEMENT and np.isfinite(reduced.scores).all())  # float16 can overflow
+        agrees = bool(agreement >= _LEAST_AGREEMENT and np.isfinite(reduced.scores).all())
         if self._reduced and not agrees:
             logger.info(f"Reduced precision changes the masks here (Dice {agreement:.2f}), so float32 is used.")
         self._reduced = agrees

@@ -17,7 +17,7 @@ from monai_surg.threads import in_threads
 
 _SPACING = Spacing(0.4, 0.08)
 _PAST_WEIGHT, _NEXT_WEIGHT = 0.35, 0.28  # the two neighbours have one view and the keyframe the other: about half each
-_MOST_IN_A_BATCH = 24  # frames, which bounds the memory at any frame rate
+_MOST_IN_A_BATCH = 48  # frames, which bounds the memory at any frame rate
 
 
 @dataclass
@@ -52,7 +52,7 @@ def predict_recorded(
         return batch
 
     batches = _in_batches(in_threads(lambda frame: live.plan(*frame), frames, 1), live.batch_size)
-    steps = chain.from_iterable(in_threads(infer, batches, predictor.workers))
+    steps = chain.from_iterable(in_threads(infer, batches, predictor.workers if live.batch_size == 1 else 1))
     for keyframe, following in pairwise(chain(_averaged(_keyframes(live, steps)), [None])):
         assert keyframe
         yield keyframe.shown

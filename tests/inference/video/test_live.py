@@ -166,6 +166,17 @@ def test_reduced_precision_that_changes_the_masks_is_never_shown(play, answer):
     assert means(play(two_views([], answer), [texture(0)] * 60)) == pytest.approx([0.8] * 60)
 
 
+@both_ways
+def test_an_overflow_between_checks_is_run_again_in_float32(play):
+    answers = iter([0.8] * 3)
+
+    def build(view, reduced):
+        return lambda pixels: constant(pixels, next(answers, np.nan) if reduced else 0.8)
+
+    found = play(model(LoadedNetwork("toy", build, 2, torch.device("cpu"))), [texture(0)] * 40)
+    assert means(found) == pytest.approx([0.8] * 40)
+
+
 def test_a_gpu_gets_batches_and_the_same_result():
     calls, frames = [], [np.roll(texture(0), step, 2) for step in range(70)]
     batched = recorded(two_views(calls, 0.7, "cuda"), frames)
