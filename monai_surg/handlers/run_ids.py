@@ -59,16 +59,23 @@ def find_run(source: str | Path, tracking_uri: str | None = None) -> Path:
         with suppress(UserError, OSError, KeyError):
             if run_id in _ids_of(folder):
                 return folder
-    artifacts = artifacts_of(fetch_run(run_id, tracking_uri), tracking_store(tracking_uri))
-    if not artifacts.list_artifacts(BUNDLE):
+    from mlflow.exceptions import MlflowException
+
+    run = fetch_run(run_id, tracking_uri)
+    try:
+        return _download_bundle(run_id, run, tracking_store(tracking_uri))
+    except (MlflowException, FileNotFoundError, UserError) as error:
         raise UserError(
-            f"The model of the run {run_id} is not where it was trained, nor below this folder, nor in MLflow. "
-            "Give its folder, or have its owner log it with: monai-surg sync RUN --bundle"
-        )
+            f"The model of the run {run_id} is not where it was trained, nor below this folder, and MLflow did not "
+            "give it. Give its folder, or have its owner log it with: monai-surg sync RUN --bundle"
+        ) from error
+
+
+def _download_bundle(run_id: str, run: "Run", uri: str) -> Path:
     folder = state_folder() / "runs" / run_id
     folder.parent.mkdir(exist_ok=True)
     with tempfile.TemporaryDirectory(dir=folder.parent) as scratch:
-        downloaded = Path(artifacts.download_artifacts(BUNDLE, scratch))
+        downloaded = Path(artifacts_of(run, uri).download_artifacts(BUNDLE, scratch))
         open_run(downloaded)  # an upload that was cut short must not be kept
         shutil.rmtree(folder, ignore_errors=True)
         downloaded.rename(folder)
