@@ -8,7 +8,7 @@ from monai_surg.data.patients import pseudonyms
 from monai_surg.data.selection import Selection
 from monai_surg.engines.final_model import NO_SCORE
 from monai_surg.engines.start import Inherited
-from monai_surg.inference.evaluation.scores import Scores
+from monai_surg.inference.evaluation.scores import Scores, over_patients
 
 
 def data_parameters(data: Selection) -> dict[str, Any]:
@@ -42,9 +42,11 @@ def training_record(
     roles = {"train": (*data.labelled, *data.unlabelled), "val": data.validation, "test": data.test}
     patients = {role: sorted(pseudonyms(r.patient for r in records).values()) for role, records in roles.items()}
     patients["train"] = sorted({*patients["train"], *inherited.patients})
-    dice = ", ".join(f"{name} {value:.3f}" for name, value in mean_dice(scores).items()) if scores else ""
+    dice = ", ".join(_with_interval(name, scores) for name in mean_dice(scores)) if scores else ""
     count = len(patients["val"])
-    cohort = f"as the mean over {count} validation patients" if count > 1 else "on one validation patient"
+    cohort = (
+        f"as the mean (95% interval) over {count} validation patients" if count > 1 else "on one validation patient"
+    )
     caveat = ", who also chose the checkpoint, which flatters it" if selected_on_validation else ""
     caveat += ", whom an earlier run may have trained on" * inherited.doubtful
     pool = f" and {unlabelled_used} of {len(data.unlabelled)} unlabelled ones" if data.unlabelled else ""
@@ -62,6 +64,13 @@ def training_record(
         "scores": scores.flat() if scores else {},
         "patient_scores": scores.shareable() if scores else None,
     }
+
+
+def _with_interval(name: str, scores: Scores) -> str:
+    dice = over_patients(scores.patients.loc[scores.patients["class"] == name, "dice"], "dice")
+    return f"{name} {dice['mean']:.3f}" + (
+        f" ({dice['low']:.3f} to {dice['high']:.3f})" if dice["sd"] is not None else ""
+    )
 
 
 def mean_dice(scores: Scores) -> dict[str, float]:

@@ -116,6 +116,7 @@ def test_folds_score_every_patient_with_a_model_that_never_saw_them(folds):
         training = open_run(folder).training
         assert set(training["patients"]["train"]) == set(table["patient"]) - set(fold["patient"])
         assert not training["selected_on_validation"]
+        assert f"({training['scores']['dice_low']:.3f} to " in training["summary"]["Dice"]
 
 
 def test_the_folds_predict_by_their_mean_probability(folds, dataset, tmp_path):
