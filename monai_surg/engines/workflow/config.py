@@ -50,9 +50,7 @@ class RunningConfig:
             sys.excepthook = _show_without_traceback
             config["started"] = config.get("started") or process.command_started()
         _undo_stock_tracking(config)
-        base = self._folder / "train.yaml"
-        declared = add_shared(ConfigParser.load_config_file(base) if base.exists() else dict(config))
-        self._declared = dict(_literals("", declared))
+        declared = self._declared()
         refuse_unknown_ids(add_shared(config), declared)
         self._parser.update({key: normalise(key, value) for key, value in config.items()})
         for key, default in declared.items():
@@ -98,8 +96,13 @@ class RunningConfig:
     def nested_overrides(self) -> dict[str, Any]:
         """The values below the top level that differ from those in the bundle's `train.yaml`, as `noise.degrees`."""
         now = dict(_literals("", self._parser.get()))
-        changed = [key for key, value in self._declared.items() if "." in key and now.get(key, value) != value]
+        changed = [key for key, value in _literals("", self._declared()) if "." in key and now.get(key, value) != value]
         return {key.removesuffix("._target_"): now[key] for key in changed}
+
+    def _declared(self) -> dict[str, Any]:
+        """The bundle's `train.yaml` with what all bundles share, before any override."""
+        base = self._folder / "train.yaml"
+        return add_shared(ConfigParser.load_config_file(base) if base.exists() else dict(self._parser.get()))
 
 
 def add_shared(config: dict[str, Any]) -> dict[str, Any]:
