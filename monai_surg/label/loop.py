@@ -11,7 +11,6 @@ import numpy as np
 
 from monai_surg.errors import UserError
 from monai_surg.inference import Run, load_predictor
-from monai_surg.inference.evaluation.cohort import roles_in
 from monai_surg.label.classes import read_classes
 from monai_surg.label.clicks import Click, Clicker
 from monai_surg.label.embeddings import Embeddings, Still, read_still
@@ -73,9 +72,10 @@ class Loop:
         self._upcoming: list[str] = []
         self._revisited: set[str] = set()
         self._choosing = threading.Lock()
+        automatic = not models.served or self.trainer.history.read().get(models.served.folder.name, {}).get("automatic")
         if models.served:
-            self._serve(models.served, automatic=False)
-        else:
+            self._serve(models.served, bool(automatic))
+        if automatic:
             self.next_frame.use(None, "")
         self.embeddings = Embeddings(sam, self._device)
         self.clicker = Clicker(self.embeddings)
@@ -189,8 +189,8 @@ class Loop:
 
     def seen_patients(self) -> set[str]:
         """The patients whom a model has learnt from or was chosen on, or whom the present training uses."""
-        records, sides, served = self.studies.records(), read_sides(self.studies), self.models.served
-        seen = {patient for patient, role in (roles_in(served, records) if served else {}).items() if role != "test"}
+        records, sides = self.studies.records(), read_sides(self.studies)
+        seen = {patient for patient, role in self.trainer.outside_roles().items() if role != "test"}
         if self.trainer.running() or self.trainer.history.read():
             seen |= {record.patient for record in records if sides.get(side_key(record.patient), "test") != "test"}
         return seen

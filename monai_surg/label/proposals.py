@@ -1,6 +1,7 @@
 """The served model's answers for the studies' frames, numbered as the studies number their classes."""
 
 from collections.abc import Mapping
+from dataclasses import replace
 from functools import lru_cache
 
 import numpy as np
@@ -42,11 +43,10 @@ class Proposals:
         return {name: value for name, value in classes.items() if self._own(name)}
 
     def logits(self, picture: Still, name: str) -> np.ndarray | None:
-        """A class's log-odds against its strongest rival, over the field's box, or None if the model has no view."""
-        prediction = self.prediction(picture)
-        if not (own := self._own(name)) or prediction.withheld:
+        """A class's log-odds against its strongest rival, over the field's box, or None if the model lacks it."""
+        if not (own := self._own(name)):
             return None
-        logs = np.log(prediction.scores + np.float32(_LEAST_PROBABILITY))
+        logs = np.log(self.prediction(picture).scores + np.float32(_LEAST_PROBABILITY))
         return (logs[own] - np.delete(logs, own, 0).max(0)).clip(-_LARGEST_LOGIT, _LARGEST_LOGIT)
 
     def outline(self, picture: Still, classes: Mapping[str, int], clicker: Clicker | None) -> np.ndarray:
@@ -61,7 +61,8 @@ class Proposals:
         values = np.zeros(len(self.numbered) + 1, np.uint8)
         for name, value in self.known(dict(classes)).items():
             values[self._own(name)] = value
-        labels = values[self.prediction(picture).labels]
+        # A model of a few labels finds much unfamiliar, and those are the frames that it most needs to have corrected.
+        labels = values[replace(self.prediction(picture), withheld=False).labels]
         return clicker.snap(picture, labels, logits) if clicker else labels
 
     def _own(self, name: str) -> int:

@@ -161,6 +161,7 @@ class Trainer:
         self.trainings: list[Training] = []
         self.history = Table(studies.own / "models.json")
         self.obstacle = ""
+        self._roles: tuple[object, object, dict[str, str]] = None, None, {}
         self._due = self._closed = False
         self._lock = threading.RLock()
         self._starter = ThreadPoolExecutor(1)
@@ -206,6 +207,15 @@ class Trainer:
         if behind and not self.trainings:
             self.labels_changed()
 
+    def outside_roles(self) -> dict[str, str]:
+        """The patients whom the served model knows, with their roles, where `split.json` alone may not tell."""
+        served, frames = self._models.served, self._studies.frames.names()
+        if not served or (served.folder.name in self.history.read() and not self._models.started_from):
+            return {}
+        if self._roles[:2] != (served.folder, frames):
+            self._roles = served.folder, frames, roles_in(served, self._studies.records())
+        return self._roles[2]
+
     def stop(self) -> Training | None:
         """Stop the training in progress, if any, and return it. The next starts when a label is saved."""
         with self._lock:
@@ -234,7 +244,7 @@ class Trainer:
 
     def _launch(self, minutes: float, steps: int, fine_tune: bool, *, automatic: bool) -> Training:
         studies, setup, served = self._studies, self._setup, self._models.served
-        roles = roles_in(served, studies.records()) if served else {}
+        roles = self.outside_roles()
         with studies.writing:
             extend_split(studies, [patient for patient, role in roles.items() if role == "train"])
             sides, labelled, classes = read_sides(studies), studies.labelled(), read_classes(studies)

@@ -17,7 +17,7 @@
  * @property {number} width
  * @property {number} height
  * @property {boolean} video
- * @property {boolean} test
+ * @property {import("./mask.js").Area} field The part that the camera filled.
  * @property {number[]} mask Run lengths: value, count, value, count, ...
  * @property {"draft" | "label" | "proposal" | "empty"} origin
  * @property {string} revision

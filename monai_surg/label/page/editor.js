@@ -64,7 +64,7 @@ async function open(id) {
     const image = id ? await createImageBitmap(picture) : null;
     await drawing?.close();
     drawing = id ? new Drawing(frame, changed) : null;
-    viewport.show(image);
+    viewport.show(image, frame?.field);
   } catch (error) {
     if (!(id && error instanceof ServerError && error.status === 404)) throw error;
     forgetUnsent(id);

@@ -6,7 +6,7 @@ import { counted, element, find, make } from "./dom.js";
 
 /** @import {FrameState, Listed, Patient} from "./api.js" */
 
-const SHOWN_AT_FIRST = 15;
+const SHOWN_AT_FIRST = 14;
 const SIDES = { train: "the model learns from this patient", val: "validates the model", test: "kept for the test" };
 /** @type {Record<FrameState, string>} In the order in which frames are listed. */
 const STATES = {

@@ -26,6 +26,7 @@ export function showProgress() {
       return new Option(text, patient.name, false, patient.name === chosen);
     });
     choice.replaceChildren(...options);
+    showTraining();
   });
 }
 
@@ -34,7 +35,7 @@ function showTraining() {
   button("train").textContent = `Train a longer model (${training.longer})`;
   button("train").disabled = training.busy ? !training.automatic : !model && state.labelledPatients < 2;
   button("stop").hidden = !training.busy;
-  button("overlay").disabled = !model;
+  button("overlay").disabled = !(model && choice.value);
   element("training").textContent = describeTraining();
 }
 

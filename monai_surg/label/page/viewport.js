@@ -15,6 +15,7 @@ export class Viewport {
   #picture = new Konva.Image({ image: undefined });
   #outlines = new Konva.Image({ image: this.#canvas });
   #below = new Konva.Layer({ listening: false });
+  #field = { left: 0, top: 0, right: 1, bottom: 1 };
   #fitted = true;
   marks = new Konva.Layer({ listening: false });
 
@@ -39,12 +40,16 @@ export class Viewport {
     return this.stage.scaleX();
   }
 
-  /** @param {ImageBitmap | null} image */
-  show(image) {
+  /**
+   * @param {ImageBitmap | null} image
+   * @param {Area} field The part of it to fit to the stage.
+   */
+  show(image, field) {
     this.stage.visible(image !== null);
     if (!image) return;
     [this.#canvas.width, this.#canvas.height] = [image.width, image.height];
     this.#picture.image(image);
+    this.#field = field;
     this.#fitted = true;
     this.#resize();
   }
@@ -112,7 +117,12 @@ export class Viewport {
   }
 
   fit() {
-    this.zoom(0);
+    const { left, top, right, bottom } = this.#field;
+    const [width, height] = [this.stage.width(), this.stage.height()];
+    const scale = Math.min(width / (right - left), height / (bottom - top));
+    const centre = this.stage.getTransform().point({ x: (left + right) / 2, y: (top + bottom) / 2 });
+    this.zoom(scale / this.scale, centre, { x: width / 2, y: height / 2 });
+    this.#fitted = true;
   }
 
   /**
@@ -133,7 +143,7 @@ export class Viewport {
     stage.scale({ x: scale, y: scale });
     stage.x(within(to.x - held.x * scale, stage.width() - width * scale));
     stage.y(within(to.y - held.y * scale, stage.height() - height * scale));
-    this.#fitted = scale === least;
+    this.#fitted &&= factor === 1;
     this.zoomed();
   }
 
@@ -141,6 +151,7 @@ export class Viewport {
     const { clientWidth: width, clientHeight: height } = this.container;
     if (!(width && height)) return;
     this.stage.size({ width, height });
-    this.zoom(this.#fitted ? 0 : 1);
+    if (this.#fitted) this.fit();
+    else this.zoom(1);
   }
 }

@@ -86,7 +86,7 @@ def frame_routes(loop: Loop) -> APIRouter:
     def open_frame(name: str) -> Any:
         labels, origin, revision, missing = loop.open(name)
         about = {"id": name, "patient": patient_of(name), "height": labels.shape[0], "width": labels.shape[1]}
-        about |= {"video": has_video(studies, name), "test": loop.is_test(name)}
+        about |= {"video": has_video(studies, name), "field": loop.picture(name).field.box._asdict()}
         return about | {"mask": to_runs(labels), "origin": origin, "revision": revision, "missing": missing}
 
     @routes.get("/image")
@@ -183,10 +183,10 @@ def studies_routes(loop: Loop) -> APIRouter:
         labels, sides, seen = studies.labels().names(), read_sides(studies), loop.seen_patients()
         states = dict.fromkeys(studies.frames.names(), "new")
         for state, names in (
-            ("skipped", studies.skipped.read()),
             ("labelled", labels),
             ("incomplete", studies.not_annotated.read().keys() & labels.keys()),
             ("draft", studies.drafts.names()),
+            ("skipped", studies.skipped.read().keys() - labels.keys()),
         ):
             states |= {name: state for name in names if name in states}
         frames = defaultdict(list)

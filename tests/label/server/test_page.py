@@ -83,6 +83,9 @@ class User:
 
     def ready(self):
         expect(self.page.locator("#skip")).to_be_enabled()
+        self.field = self.page.evaluate("id => fetch(`api/frames/${id}`).then(answer => answer.json())", self.frame)[
+            "field"
+        ]
 
     @property
     def frame(self):
@@ -96,9 +99,12 @@ class User:
         target.tap() if self.touch else target.click()
 
     def on_screen(self, x, y):
-        box = self.page.locator("#stage").bounding_box()
-        scale = min(box["width"] / WIDTH, box["height"] / HEIGHT)
-        left, top = box["x"] + (box["width"] - WIDTH * scale) / 2, box["y"] + (box["height"] - HEIGHT * scale) / 2
+        """Where a point lies while the frame's field of view is fitted to the stage."""
+        stage = self.page.locator("#stage").bounding_box()
+        field = SimpleNamespace(**self.field)
+        scale = min(stage["width"] / (field.right - field.left), stage["height"] / (field.bottom - field.top))
+        left = stage["x"] + stage["width"] / 2 - scale * (field.left + field.right) / 2
+        top = stage["y"] + stage["height"] / 2 - scale * (field.top + field.bottom) / 2
         return left + x * scale, top + y * scale
 
     def tap(self, x, y):
