@@ -28,7 +28,7 @@ const tools = new Tools(viewport, { paint, update, choose });
 let drawing = null;
 /** @type {string[]} The classes that the user has had before them on this frame. */
 let shown = [];
-let [busy, fresh] = [false, false];
+let [busy, fresh, finished] = [false, false, false];
 
 /** @param {string} [id] By default the frame that is open, or else the one to go on with. */
 export function showEditor(id) {
@@ -63,6 +63,7 @@ async function open(id) {
     const [frame, picture] = await Promise.all(loading);
     const image = id ? await createImageBitmap(picture) : null;
     await drawing?.close();
+    finished = !id;
     drawing = id ? new Drawing(frame, changed) : null;
     viewport.show(image, frame?.field);
   } catch (error) {
@@ -165,7 +166,7 @@ function update(remark) {
   button("close-polygon").hidden = tools.corners.length < 3;
   element("size-control").hidden = !tools.paints;
   element("waiting").hidden = !busy;
-  element("finished").hidden = busy || drawing !== null;
+  element("finished").hidden = busy || !finished;
   element("hint").replaceChildren(...(remark ? [remark] : drawing ? hint(drawing, tools) : []));
   element("frame-name").textContent = drawing?.frame.id.replace("__", " · ") ?? "";
   const touched = drawing?.canUndo || drawing?.canRedo || drawing?.frame.origin === "draft";

@@ -72,7 +72,7 @@ export class Viewport {
    * @param {Area} changed
    */
   paint({ width, height, values }, colours, changed = { left: 0, top: 0, right: width, bottom: height }) {
-    const edge = Math.max(Math.round(height / 360), 1);
+    const edge = Math.max(Math.round(height / 280), 1);
     const [left, top] = [Math.max(changed.left - edge, 0), Math.max(changed.top - edge, 0)];
     const [right, bottom] = [Math.min(changed.right + edge, width), Math.min(changed.bottom + edge, height)];
     if (right <= left || bottom <= top) return;

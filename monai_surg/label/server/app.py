@@ -87,6 +87,8 @@ def serve(
                 loop.set_aside(test_patients)
             keep_freed_memory()
             app = build_app(loop)
+            if len({record.patient for record in studies.records()}) < 2:
+                logger.warning("The frames are of one patient. You can label them, but a model needs a second one.")
             if served:
                 logger.info(f"Proposals come from {served.folder}.")
             logger.info(f"Label at {server.url}")

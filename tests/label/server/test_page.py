@@ -190,7 +190,7 @@ def test_from_videos_to_an_overlay_by_mouse_and_by_touch(studies, visit):
             assert (truth[saved == 1] == 1).mean() > 0.9
         expect(user.page.locator("#hint")).to_contain_text("The model's proposal")
         user.leave()
-        assert list(server.loop.matches.read().popitem()[1]["dice"]) == ["liver"]
+        assert [list(match["dice"]) for match in server.loop.matches.read().values()] == [["liver"]]
         user.press("Model", "link")
         user.press("Stop training")
         expect(user.page.locator("#advice")).to_contain_text("too early")
