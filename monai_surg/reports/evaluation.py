@@ -27,7 +27,7 @@ from monai_surg.reports.report import Report, interval, number, spread_columns, 
 
 _WORST_FRAMES = 8
 _MOST_CANDIDATES = 300  # frames to decode in the search for those
-_ALIKE = 0.6  # two frames of one patient show one scene if their pictures, or their outlines, correlate this well
+_ALIKE = 0.45  # two frames of one patient show one scene if their pictures, or their outlines, correlate this well
 _POOLED = {
     "Pixels": ("iou", "precision", "recall"),
     "Structures found": ("presence_f1", "presence_precision", "presence_recall"),

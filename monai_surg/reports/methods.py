@@ -75,7 +75,7 @@ class Methods:
         listed = ", ".join(f"{name} {value}" for name, value in details.items() if value)
         self.say(
             f"{'Each model' if run.members else 'It'} was trained for {steps} steps on {frames} labelled frames "
-            f"({listed}). The training data came from {patients} patient{'s' * (patients != '1')}.",
+            f"({listed}). Its training data came from {patients} patient{'s' * (patients != '1')}.",
             *self._learning(first, used),
             "The checkpoint with the lowest loss on the validation patients was kept."
             if first.training.get("selected_on_validation")
