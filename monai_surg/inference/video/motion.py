@@ -6,6 +6,7 @@ import cv2
 import numpy as np
 
 _FLOW_WIDTH = 160
+_FINE_FROM = 160  # lines. Below that, the wider median would wear thin structures down
 _MISMATCH = 24  # mean levels of difference, after alignment, from which a pixel shows something else
 _CUT = 15.0  # the mean of that difference at which two frames are different scenes
 _SEARCH = (2, 4, 7, 11)  # how many pixels away to look for a pixel that the flow has lost
@@ -56,9 +57,10 @@ class Motion(NamedTuple):
     def carry(self, scores: np.ndarray) -> np.ndarray:
         """Move the keyframe's (C, h, w) probabilities, the background first, to this frame."""
         moved = np.zeros_like(scores)
+        side = 5 if min(scores.shape[1:]) >= _FINE_FROM else 3
         for value in range(1, len(scores)):
             if scores[value].max() > 0.02:
-                moved[value] = cv2.medianBlur(_move(scores[value], self.flow), 5)  # or stray matches leave specks
+                moved[value] = cv2.medianBlur(_move(scores[value], self.flow), side)  # stray matches leave specks
         np.maximum(1 - moved[1:].sum(0), 0, out=moved[0])
         return moved
 
