@@ -67,10 +67,13 @@ def predict(
     )
     require_vacant(out)
 
+    from monai_surg.data.frames import is_video
     from monai_surg.inference import load_predictor, predict_files
 
-    predict_files.find_inputs(source)  # a mistake is answered before the model loads
-    predictor = load_predictor(run, device=device, trust=trust, runtime=runtime, throughput=True)
+    inputs = predict_files.find_inputs(source)  # a mistake is answered before the model loads
+    predictor = load_predictor(
+        run, device=device, trust=trust, runtime=runtime, throughput=True, video=any(map(is_video, inputs))
+    )
     predictor.withhold = not draw_always
     try:
         summary = predict_files.predict(predictor, source, out, settings)

@@ -40,7 +40,13 @@ _MOST_WORKERS = 8  # each holds frames and activations of its own
 
 
 def load_predictor(
-    folder: str | Path, *, device: str = "auto", trust: bool = False, runtime: str = "auto", throughput: bool = False
+    folder: str | Path,
+    *,
+    device: str = "auto",
+    trust: bool = False,
+    runtime: str = "auto",
+    throughput: bool = False,
+    video: bool = True,
 ) -> Predictor:
     """Return the predictor of a trained run or an export. A frame's mask does not depend on its batch.
 
@@ -50,11 +56,14 @@ def load_predictor(
         trust: allow a network class of the user's own.
         runtime: auto, onnxruntime or torch. auto takes ONNX Runtime wherever it can run the network.
         throughput: give each core a frame of its own, which suits a file, in place of answering one frame soonest.
+        video: with `throughput`, also load the runtimes that video needs now, and not at its first frame.
     """
     run, target, cores = open_run(folder), choose_device(device), torch.get_num_threads()
     workers = min(cores, _MOST_WORKERS) if throughput else 1
     loaded = [_load_network(member, runtime, target, trust, cores // workers) for member in run.members or (run,)]
     chosen = _ensemble(loaded, [member.spec.size for member in run.members], target) if run.members else loaded[0]
+    for view in range(chosen.views) if throughput and video else ():
+        chosen.view(view, True)
     logger.info(f"Running {run.folder.resolve().name} on {describe_device(target)}, with {chosen.name}.")
     return Predictor(chosen, run.spec, workers=1 if chosen.name == "torch" else workers)
 

@@ -54,13 +54,20 @@ class Motion(NamedTuple):
         """1 where the keyframe shows the same, falling to 0 where it shows something else."""
         return cv2.blur(cv2.LUT(self.mismatch, _MATCH), (3, 3))
 
-    def carry(self, scores: np.ndarray) -> np.ndarray:
-        """Move the keyframe's (C, h, w) probabilities, the background first, to this frame."""
+    def carry(self, scores: np.ndarray, other: tuple["Motion", np.ndarray, np.ndarray] | None = None) -> np.ndarray:
+        """Move the keyframe's (C, h, w) probabilities, the background first, to this frame.
+
+        Args:
+            other: the motion to a second keyframe, its probabilities, and the (h, w) weight to mix them in with.
+        """
         moved = np.zeros_like(scores)
         side = 5 if min(scores.shape[1:]) >= _FINE_FROM else 3
         for value in range(1, len(scores)):
-            if scores[value].max() > 0.02:
-                moved[value] = cv2.medianBlur(_move(scores[value], self.flow), side)  # stray matches leave specks
+            if max(scores[value].max(), other[1][value].max() if other else 0) > 0.02:
+                plane = _move(scores[value], self.flow)
+                if other:
+                    cv2.accumulateProduct(other[2], _move(other[1][value], other[0].flow) - plane, plane)
+                cv2.medianBlur(plane, side, moved[value])  # stray matches leave specks
         np.maximum(1 - moved[1:].sum(0), 0, out=moved[0])
         return moved
 

@@ -104,12 +104,11 @@ def _between(keyframe: _Keyframe, following: _Keyframe | None, motion: Motion, s
     """The prediction `share` of the way to the next keyframe. A pixel leans on the one that shows the same thing."""
     if keyframe.shown.withheld:
         return keyframe.shown
-    scores = motion.carry(keyframe.shown.scores)
+    other = None
     if following and keyframe.ahead and following.step.thumbnail is not None:
         if following.shown.withheld:  # it is not known at which frame the camera left the body
             return following.shown
         onward = motion.onward(keyframe.ahead.flow, following.step.thumbnail)
         later = share * onward.match
-        weight = later / (later + (1 - share) * motion.match + 1e-3)
-        scores += weight * (onward.carry(following.shown.scores) - scores)
-    return replace(keyframe.shown, scores=scores)
+        other = onward, following.shown.scores, later / (later + (1 - share) * motion.match + 1e-3)
+    return replace(keyframe.shown, scores=motion.carry(keyframe.shown.scores, other))
