@@ -9,6 +9,7 @@ import io
 import threading
 import warnings
 from collections.abc import Iterator, Mapping, Sequence
+from functools import cache
 from pathlib import Path
 from typing import Any
 
@@ -32,7 +33,6 @@ INPUT, SCORES, FEATURES = "resized", "scores", "features"
 _VIEWS = ("first_view", "second_view")
 _SAMPLE = "monai_surg.sample.1"
 _OPSET = 18
-_LARGEST_WEIGHT = 63  # without VNNI, a CPU adds two 8-bit products in 16 bits, which weights up to 127 would saturate
 _exporting = threading.Lock()  # the exporter keeps its state in globals
 
 
@@ -165,8 +165,8 @@ def network_graph(model: onnx.ModelProto, shape: Sequence[int | str], view: int 
 def quantise(model: onnx.ModelProto) -> None:
     """Make the products with weights int8, in place. A transformer spends its time in those, and a CNN has none.
 
-    This is the graph of `onnxruntime.quantization.quantize_dynamic`, by channel and with a reduced range. That
-    function takes seconds, and sets up the root logger.
+    This is the graph of `onnxruntime.quantization.quantize_dynamic`, by channel. That function takes seconds, and
+    sets up the root logger.
     """
     graph = model.graph
     matrices = {tensor.name for tensor in graph.initializer if len(tensor.dims) == 2}
@@ -174,7 +174,7 @@ def quantise(model: onnx.ModelProto) -> None:
         matrices -= set(node.input[:1] if node.op_type == "MatMul" else node.input)
     for tensor in [tensor for tensor in graph.initializer if tensor.name in matrices]:
         name, weights = tensor.name, numpy_helper.to_array(tensor)
-        scale = np.maximum(np.abs(weights).max(0), 1e-12) / _LARGEST_WEIGHT
+        scale = np.maximum(np.abs(weights).max(0), 1e-12) / _largest_weight()
         tensor.CopyFrom(numpy_helper.from_array(np.rint(weights / scale).astype(np.int8), f"{name}/int8"))
         graph.initializer.append(numpy_helper.from_array(scale, f"{name}/scale"))
         graph.initializer.append(numpy_helper.from_array(np.zeros_like(scale, np.int8), f"{name}/zero"))
@@ -189,6 +189,22 @@ def to_float16(model: onnx.ModelProto) -> None:
     from onnxruntime.transformers.float16 import convert_float_to_float16
 
     model.CopyFrom(convert_float_to_float16(model, keep_io_types=True))
+
+
+@cache
+def _largest_weight() -> int:
+    """127, or 63 on a CPU without VNNI. That adds two 8-bit products in 16 bits, which larger weights saturate."""
+    factors = {"values": np.full((16, 64), 255, np.uint8), "weights": np.full((64, 16), 127, np.int8)}
+    graph = helper.make_graph(
+        [helper.make_node("MatMulInteger", list(factors), ["sums"])],
+        "saturation",
+        [helper.make_tensor_value_info("values", onnx.TensorProto.UINT8, None)],
+        [helper.make_tensor_value_info("sums", onnx.TensorProto.INT32, None)],
+        [numpy_helper.from_array(factors.pop("weights"), "weights")],
+    )
+    model = helper.make_model(graph, ir_version=8, opset_imports=[helper.make_opsetid("", _OPSET)])
+    session = import_onnxruntime().InferenceSession(model.SerializeToString(), providers=["CPUExecutionProvider"])
+    return 127 if (session.run(None, factors)[0] == 64 * 255 * 127).all() else 63
 
 
 def _integer_product(node: onnx.NodeProto) -> list[onnx.NodeProto]:

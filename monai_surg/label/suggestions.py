@@ -61,7 +61,7 @@ def suggest_frames(
         roles = roles_in(model, records)
         records = [replace(record, split=roles.get(record.patient, record.split)) for record in records]
     if model and strategy in (Strategy.MIXED, Strategy.UNCERTAINTY):
-        predictor = load_predictor(model.folder, device=device, trust=trust, throughput=True)
+        predictor = load_predictor(model.folder, device=device, trust=trust, throughput=True, video=False)
         scores, workers = FrameScores(data, predictor, model_key(model)), predictor.workers
     else:
         scores, workers = FrameScores(data), READERS

@@ -7,9 +7,9 @@ import numpy as np
 
 from monai_surg.media.field_of_view import FieldOfView, find_field, keep
 
-_THUMBNAIL = (40, 64)
-_DIM = 24  # levels above black, below which an 8-bit picture is mostly noise
-_LEAST_LIT = 0.04
+THUMBNAIL = (40, 64)
+DIM = 24  # levels above black, below which an 8-bit picture is mostly noise
+LEAST_LIT = 0.04
 _LEAST_TISSUE = 0.15
 _MOST_WALL = 0.28  # an instrument close to the lens, or a specimen bag, leaves less smooth grey than this
 
@@ -46,14 +46,14 @@ _REASONS = {
 def thumbnail(pixels: np.ndarray) -> np.ndarray:
     """A (3, H, W) uint8 picture as (40, 64, 3)."""
     # Area averaging is many times faster by a whole factor.
-    near = cv2.resize(pixels.transpose(1, 2, 0), (4 * _THUMBNAIL[1], 4 * _THUMBNAIL[0]))
-    return cv2.resize(near, _THUMBNAIL[::-1], interpolation=cv2.INTER_AREA)
+    near = cv2.resize(pixels.transpose(1, 2, 0), (4 * THUMBNAIL[1], 4 * THUMBNAIL[0]))
+    return cv2.resize(near, THUMBNAIL[::-1], interpolation=cv2.INTER_AREA)
 
 
 def screen_frame(frame: np.ndarray, field: FieldOfView | None = None) -> Mark | None:
     """`screen` for a whole (3, H, W) RGB uint8 frame. Without `field`, it is found in this frame alone."""
     field = field or find_field(frame)
-    return screen(keep(thumbnail(field.box.crop(frame)).transpose(2, 0, 1), field.box_mask(_THUMBNAIL)))
+    return screen(keep(thumbnail(field.box.crop(frame)).transpose(2, 0, 1), field.box_mask(THUMBNAIL)))
 
 
 def screen(pixels: np.ndarray) -> Mark | None:
@@ -62,12 +62,12 @@ def screen(pixels: np.ndarray) -> Mark | None:
     Tissue is warm in colour, from purple through red to yellow. A trocar's wall is smooth, grey and shaded, and has
     a darker opening. A face has the colours of tissue, so it takes a model to turn that down.
     """
-    small = pixels.transpose(1, 2, 0) if pixels.shape[1:] == _THUMBNAIL else thumbnail(pixels)
+    small = pixels.transpose(1, 2, 0) if pixels.shape[1:] == THUMBNAIL else thumbnail(pixels)
     red, green, blue = small.transpose(2, 0, 1).astype(np.float32, order="C")
     brightest, weakest = np.maximum(np.maximum(red, green), blue), np.minimum(np.minimum(red, green), blue)
     black = min(brightest[10:-10, 16:-16].min(), 16)  # limited-range video has its black at 16
-    lit = brightest > black + _DIM
-    if lit.mean() < _LEAST_LIT:
+    lit = brightest > black + DIM
+    if lit.mean() < LEAST_LIT:
         return Mark.DARK
     bumps = np.abs(cv2.Laplacian(green, cv2.CV_32F))
     wall = (brightest > 50) & (red < 1.12 * green) & (weakest > 0.7 * brightest) & (bumps < 0.05 * green)

@@ -73,7 +73,9 @@ def prepare_ranking(
         raise UserError("One run or another trained on every patient of this data. Give frames of other patients.")
     if trained:
         logger.warning(f"Left out: {len(trained)} patients that a run trained on.")
-    panel = _Panel([inference.load_predictor(run, device=device, trust=trust, throughput=True) for run in runs], only)
+    panel = _Panel(
+        [inference.load_predictor(run, device=device, trust=trust, throughput=True, video=False) for run in runs], only
+    )
     chosen = panel.most_disputed(records, frames)
     if not chosen:
         raise UserError("The runs draw the same masks on every frame, so there is nothing to rank. Give other runs.")

@@ -12,12 +12,13 @@ from torch.nn import functional
 
 from monai_surg.inference.spec import ModelSpec
 from monai_surg.media.field_search import locate
+from monai_surg.media.screening import DIM, LEAST_LIT, THUMBNAIL
 
 
 class CropToField(nn.Module):
     """Map (N, 3, H, W) frames in 0..1 to the network's input and (N, 7) fields, as `frame_for_network` does.
 
-    A field is the box's top, left, bottom and right, and the circle's y, x and radius.
+    A field is the box's top, left, bottom and right, and the circle's y, x and radius. That is 0 for a dark frame.
 
     Args:
         size: the network's (h, w).
@@ -41,7 +42,8 @@ class CropToField(nn.Module):
             weights.append((tent / tent.sum(2, keepdim=True))[:, None])
         narrow = (levels @ weights[1].transpose(2, 3) + 0.5).floor()  # the predictor has 8 bits after each pass
         small = (weights[0] @ narrow + 0.5).floor()
-        return small * _inside(field, centres[0], centres[1].transpose(1, 2)) / 255, field
+        small = small * _inside(field, centres[0], centres[1].transpose(1, 2))
+        return small / 255, field * functional.pad(_is_lit(small), (6, 0), value=1)
 
 
 class PasteIntoFrame(nn.Module):
@@ -108,6 +110,14 @@ def _spread(reached: Tensor, walls: Tensor, axis: int) -> Tensor:
     return (touched > 0).long() * (1 - walls)
 
 
+def _is_lit(levels: Tensor) -> Tensor:
+    """1 for each of (N, 3, h, w) pictures that `screen` does not find dark, as (N, 1)."""
+    near = functional.interpolate(levels, [4 * side for side in THUMBNAIL], mode="bilinear")
+    brightest = functional.avg_pool2d(near, 4).round().amax(1)
+    black = brightest[:, 10:-10, 16:-16].amin((1, 2), keepdim=True).clamp(max=16)
+    return ((brightest > black + DIM).float().mean((1, 2)) >= LEAST_LIT).float()[:, None]
+
+
 def _centres(count: int) -> Tensor:
     return torch.arange(count).float() + 0.5
 
@@ -115,5 +125,5 @@ def _centres(count: int) -> Tensor:
 def _inside(field: Tensor, y: Tensor, x: Tensor) -> Tensor:
     """Whether the points at a column of `y` and a row of `x` are in each field, as (N, 1, rows, columns)."""
     top, left, bottom, right, centre_y, centre_x, radius = (field[:, index, None, None] for index in range(7))
-    in_circle = (y - centre_y).square() + (x - centre_x).square() <= radius.square()
+    in_circle = (y - centre_y).square() + (x - centre_x).square() < radius.square()
     return (in_circle & (y > top) & (y < bottom) & (x > left) & (x < right))[:, None].float()

@@ -22,7 +22,8 @@ _EXPORT_CARD = """
 `models/model.onnx` and `models/model.ts` (TorchScript) take `image`: raw frames as float32 RGB in 0..1, (N, 3, H, W),
 for any N, H and W. They find the field of view, crop, resize and normalise by themselves. Both return `pred`:
 (N, classes + 1, H, W) probabilities, the background first. The ONNX model also returns `mask`, (N, H, W) uint8 with the
-values above, and lists the classes in its metadata. Neither withholds a frame that is not surgery.
+values above, and lists the classes in its metadata. A dark frame is all background, but neither withholds a frame that
+is not surgery.
 """
 
 

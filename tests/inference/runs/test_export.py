@@ -38,8 +38,8 @@ def exported(request, tmp_path_factory):
 
 
 def raw_frames():
-    """One batch with three fields of view: a circle, a rectangle off centre, and a circle on a grey canvas."""
-    frames = np.zeros((3, 3, 150, 290), np.uint8)
+    """One batch: a circle, a rectangle off centre, a circle on a grey canvas, and a black frame."""
+    frames = np.zeros((4, 3, 150, 290), np.uint8)
     frames[0] = probe_frames(1, (150, 290))[0]
     frames[1, :, 10:130, 40:150] = probe_frames(2, (120, 110))[1]
     frames[2] = 128
@@ -51,7 +51,7 @@ def raw_frames():
 def test_both_models_give_the_predictors_probabilities_from_raw_frames(exported):
     run, out = exported
     predictions = list(load_predictor(run, device="cpu", runtime="torch").stream(raw_frames()))
-    assert len({prediction.box for prediction in predictions}) == 3
+    assert len({prediction.box for prediction in predictions}) == 4 and predictions[3].withheld
     expected = np.array([[prediction.probability(value) for value in range(3)] for prediction in predictions])
     image = raw_frames().astype(np.float32) / 255
     onnx.checker.check_model(out / "models/model.onnx")
@@ -60,6 +60,7 @@ def test_both_models_give_the_predictors_probabilities_from_raw_frames(exported)
         scripted = torch.jit.load(out / "models/model.ts")(torch.from_numpy(image)).numpy()
     for found in (scripted, pred):
         assert np.percentile(np.abs(found - expected), 98) < 0.01
+    assert (pred[3, 0] == 1).all() and (scripted[3, 0] == 1).all()
     assert np.mean(mask == [prediction.mask() for prediction in predictions]) > 0.99
 
 
