@@ -143,7 +143,7 @@ class _Sighting(NamedTuple):
         wrong = self.lit & seen & ~_inside(known, frame, GRID, _OUTWARD * height)
         if self.sure:
             wrong |= known.mask(GRID) & ~_inside(self.field, frame, GRID, _INWARD * height)
-        return np.count_nonzero(wrong) <= (0.002 if self.sure else 0.03) * np.count_nonzero(seen)
+        return bool(np.count_nonzero(wrong) <= (0.002 if self.sure else 0.03) * np.count_nonzero(seen))
 
 
 def _look(frame: np.ndarray, within: Box | None = None, *, any_colour: bool = False) -> _Sighting:
