@@ -119,7 +119,10 @@ class Familiarity:
         weights = _weight(drawn, real)
         scores, far = distances * weights, np.median(surgery.distance(collages)) * np.median(weights)
         between = np.median(scores) ** (1 - _TOWARDS_COLLAGES) * far**_TOWARDS_COLLAGES
-        limit = max(between, 1.3 * np.percentile(scores[: len(lit)], 90), 1.3 * np.median(scores))
+        # A few patients do not show how far surgery can differ, so only what is nearly as far as a collage fails.
+        known = len({patients[index] for index in lit})
+        cautious = far * (0.5 + 0.35 / known) if known < _FOLDS else 0
+        limit = max(between, cautious, 1.3 * np.percentile(scores[: len(lit)], 90), 1.3 * np.median(scores))
         training, new_patients = _fit(real[: len(lit)], folds[: len(lit)], _TRAINING_AXES)
         usual = np.percentile(new_patients, 90) if new_patients.any() else np.median(distances)
         return cls(replace(surgery, limit=float(limit)), replace(training, limit=float(usual)), screened, drawn)

@@ -68,6 +68,12 @@ def test_one_frame_or_a_network_without_features_is_enough_to_learn():
     assert bare.judge(picture, np.empty(0)) is None and bare.judge(planar(slide(SIZE)), np.empty(0)).withheld
 
 
+def test_a_run_of_one_frame_draws_on_other_patients():
+    familiarity = learnt([planar(tissue(0, SIZE))])
+    others = [planar(tissue(seed, SIZE) // 2 + np.uint8(10 * seed)) for seed in range(1, 8)]
+    assert not any(familiarity.judge(other, describe(other)).withheld for other in others)
+
+
 def test_it_is_stored_with_the_spec_and_refused_when_damaged(familiarity):
     spec = ModelSpec(("liver",), SIZE, {}, familiarity=familiarity)
     stored = json.loads(json.dumps(asdict(spec)))
