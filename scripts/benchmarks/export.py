@@ -27,8 +27,8 @@ def measure(data: Path, scratch: Path, run: Path | None = None) -> Iterator[Figu
             ours = predictor(frame).mask()
             for value, name in enumerate(predictor.spec.classes, 1):
                 if either := np.sum((ours == value) | (theirs == value)):
-                    overlaps.setdefault(name, []).append(np.sum((ours == value) & (theirs == value)) / either)
+                    overlaps.setdefault(name, []).append((np.sum((ours == value) & (theirs == value)), either))
     for name, found in overlaps.items():
-        yield Figure(
-            f"IoU of {name} in {len(found)} frames, least {min(found):.3f}, mean", np.mean(found), at_least=0.98
-        )
+        both, either = np.array(found).T
+        label = f"IoU of {name} in {len(found)} frames (pooled {both.sum() / either.sum():.3f}), mean"
+        yield Figure(label, np.mean(both / either), at_least=0.98)

@@ -92,7 +92,7 @@ def _to_onnx(whole: _WholeModel, spec: ModelSpec, image: Tensor) -> bytes:
         model.graph.initializer.extend(part.graph.initializer)
     nodes = [*before.graph.node, *model.graph.node, *after.graph.node]
     for name in ("node", "input", "output"):
-        model.graph.ClearField(name)  # type: ignore[arg-type]
+        model.graph.ClearField(name)
     model.graph.node.extend(nodes)
     describe, floats = onnx.helper.make_tensor_value_info, onnx.TensorProto.FLOAT
     model.graph.input.append(describe("image", floats, ["batch", 3, "height", "width"]))
