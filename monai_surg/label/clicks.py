@@ -247,7 +247,7 @@ def _smooth(logits: np.ndarray, shape: tuple[int, ...]) -> np.ndarray:
 def _without_specks(mask: np.ndarray) -> np.ndarray:
     _, parts, statistics, _ = cv2.connectedComponentsWithStats(mask.view(np.uint8), connectivity=4)
     kept = statistics[:, cv2.CC_STAT_AREA] >= _SPECK * mask.size
-    return mask if kept[1:].all() else mask & kept[parts]
+    return mask if kept[1:].all() else mask & kept[parts.astype(np.int32, copy=False)]
 
 
 def _depth(mask: np.ndarray) -> np.ndarray:

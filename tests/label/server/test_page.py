@@ -152,6 +152,7 @@ class User:
     def watch(self, button):
         """Press a button that plays a video, and return the video's size and length."""
         self.press(button)
+        expect(self.page.locator("#video")).to_be_visible()
         expect(self.page.locator("#video")).to_have_js_property("readyState", 4)
         about = self.page.locator("#video").evaluate("video => [video.videoWidth, video.videoHeight, video.duration]")
         self.press("Close")
