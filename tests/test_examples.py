@@ -7,8 +7,11 @@ import re
 from pathlib import Path
 
 import pytest
+import yaml
 
+from monai_surg.engines import train
 from monai_surg.engines.workflow.reference import settings_page
+from tests.engines.tiny import tiny
 
 ROOT = Path(__file__).parents[1]
 WITH_EXAMPLES = sorted(
@@ -49,3 +52,14 @@ def test_both_papers_methods_learn_on_stock_engines():
     exec("\n".join(blocks), names)
     assert names["liver_dice"] > 0.8
     assert names["duct_iou"] > 0.4
+
+
+def test_the_architectures_new_method_is_one_class_and_one_entry(dataset, tmp_path, monkeypatch):
+    page = (ROOT / "docs" / "architecture.md").read_text(encoding="utf-8")
+    code, entry = (re.search(rf"```{kind}\n(.*?)```", page, re.DOTALL)[1] for kind in ("python", "yaml"))
+    (tmp_path / "my_methods.py").write_text(code)
+    monkeypatch.syspath_prepend(tmp_path)
+    settings = {"method": "entropy", "whole_frames": 0, "cutmix": 0, **yaml.safe_load(entry)}
+    run = train(**tiny("surgical_anatomy", dataset, tmp_path / "run", **settings))
+    assert "train/entropy" in (run.folder / "private" / "tracking.jsonl").read_text()
+    assert run.training["unlabelled_frames_used"] == 8
