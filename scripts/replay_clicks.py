@@ -28,7 +28,7 @@ from monai_surg.data.catalogue import Annotation, Record
 from monai_surg.data.datalist import save_datalist
 from monai_surg.data.frames import read_frame
 from monai_surg.data.masks import read_labels
-from monai_surg.data.splits import by_patient, evenly
+from monai_surg.data.patients.splits import by_patient, evenly
 from monai_surg.inference.runs.run import is_finished, open_run
 from monai_surg.label.clicks import Click, Clicker
 from monai_surg.label.embeddings import Embeddings, Still, read_still

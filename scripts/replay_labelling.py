@@ -19,7 +19,7 @@ from monai_surg.data import read_catalogue
 from monai_surg.data.catalogue import Catalogue, Record
 from monai_surg.data.datalist import save_datalist
 from monai_surg.data.hashing import digest
-from monai_surg.data.splits import take_fraction
+from monai_surg.data.patients.splits import take_fraction
 from monai_surg.engines import train
 from monai_surg.inference import Run, load_predictor, open_run
 from monai_surg.label.frame_scores import FrameScores, Scored

@@ -10,10 +10,10 @@ from .dataset import input_size as input_size
 from .frames import read_frame as read_frame
 from .loading import read_catalogue as read_catalogue
 from .masks import read_labels as read_labels
+from .patients.splits import assign_splits as assign_splits
 from .pseudo_labels import PseudoLabelledFrames as PseudoLabelledFrames
 from .sampling import StepBatches as StepBatches
 from .selection import Selection as Selection
 from .selection import select_data as select_data
-from .splits import assign_splits as assign_splits
 from .targets import Heatmap as Heatmap
 from .targets import OneHot as OneHot

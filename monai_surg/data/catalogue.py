@@ -11,7 +11,7 @@ from monai_surg.errors import UserError, suggest
 from monai_surg.media.crop import Crop
 
 if TYPE_CHECKING:
-    from monai_surg.data.roster import Roster
+    from monai_surg.data.patients.roster import Roster
 
 BACKGROUND = "background"
 

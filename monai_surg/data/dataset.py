@@ -16,7 +16,7 @@ from monai_surg.data.catalogue import Record
 from monai_surg.data.frames import read_view, read_views, readers_for
 from monai_surg.data.hashing import digest, file_digest
 from monai_surg.data.masks import mask_digest, read_labels
-from monai_surg.data.splits import spread_runs
+from monai_surg.data.patients.splits import spread_runs
 from monai_surg.data.targets import Target, pack_target, unpack_target
 from monai_surg.media.field_of_view import FieldOfView
 from monai_surg.media.framing import frame_for_network, resize

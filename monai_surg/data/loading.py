@@ -14,14 +14,14 @@ from monai_surg.data.catalogue import Catalogue, Record, split_names
 from monai_surg.data.datalist import RESTORED
 from monai_surg.data.masks import mask_files
 from monai_surg.data.options import ReadOptions, how_to_set
+from monai_surg.data.patients.roster import Roster
+from monai_surg.data.patients.split_file import apply_split_file
+from monai_surg.data.patients.splits import split_conflicts
 from monai_surg.data.reading.combining import combine
 from monai_surg.data.reading.documents import read_xml
 from monai_surg.data.reading.finishing import fit_anamorphic, settle_empty_masks, with_added_classes
 from monai_surg.data.reading.layout import MASK_FOLDERS, Layout, Reading, entries, files_near, folders, named
 from monai_surg.data.reading.unread import TABLE, explain_unread, frames_passed_over, passed_over
-from monai_surg.data.roster import Roster
-from monai_surg.data.split_file import apply_split_file
-from monai_surg.data.splits import split_conflicts
 from monai_surg.data.tables import read_document, well_formed
 from monai_surg.data.unlabelled import FRAME_SUFFIXES
 from monai_surg.errors import UserError, refuse, suggest

@@ -18,7 +18,7 @@ from monai_surg.data.hashing import digest, file_digest
 from monai_surg.data.intervals import Intervals, read_exclusions
 from monai_surg.data.loading import read_catalogue
 from monai_surg.data.masks import mask_digest
-from monai_surg.data.splits import assign_splits, by_patient, hold_out, shuffled, take_fraction
+from monai_surg.data.patients.splits import assign_splits, by_patient, hold_out, shuffled, take_fraction
 from monai_surg.data.unlabelled import read_unlabelled, without_patients
 from monai_surg.errors import UserError
 

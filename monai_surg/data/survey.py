@@ -13,7 +13,7 @@ from monai_surg.data.checks.signatures import LENGTH, describe_frame
 from monai_surg.data.frames import field_of, is_video, read_frames
 from monai_surg.data.hashing import digest, file_digest
 from monai_surg.data.masks import count_values, read_mask, values_digest
-from monai_surg.data.splits import evenly
+from monai_surg.data.patients.splits import evenly
 from monai_surg.errors import UserError, explain
 from monai_surg.files import cache_folder
 from monai_surg.media.images import image_shape

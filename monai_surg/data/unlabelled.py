@@ -5,8 +5,8 @@ from pathlib import Path
 
 from monai_surg.data.catalogue import Catalogue, Record
 from monai_surg.data.frames import sample_frames
+from monai_surg.data.patients.roster import Roster
 from monai_surg.data.reading.unread import frames_passed_over, unread_beside
-from monai_surg.data.roster import Roster
 from monai_surg.errors import UserError, refuse, some_of
 from monai_surg.media.images import IMAGE_SUFFIXES, list_files, name_below
 from monai_surg.media.video import VIDEO_SUFFIXES

@@ -5,7 +5,7 @@ from collections.abc import Mapping
 from pathlib import Path
 from typing import Any
 
-from monai_surg.data.patients import pseudonyms
+from monai_surg.data.patients.names import pseudonyms
 from monai_surg.data.selection import Selection
 from monai_surg.engines.run_log import compared_parameters
 from monai_surg.errors import UserError

@@ -4,7 +4,7 @@ from functools import reduce
 from typing import Any
 
 from monai_surg.data.checks.frame_hashes import FrameHashes
-from monai_surg.data.patients import pseudonyms
+from monai_surg.data.patients.names import pseudonyms
 from monai_surg.data.selection import Selection
 from monai_surg.engines.final_model import NO_SCORE
 from monai_surg.engines.start import Inherited

@@ -13,7 +13,7 @@ from monai_surg import distributed
 from monai_surg.data.datalist import save_datalist
 from monai_surg.data.dataset import CachedFrames
 from monai_surg.data.hashing import sampled_digest
-from monai_surg.data.patients import pseudonyms
+from monai_surg.data.patients.names import pseudonyms
 from monai_surg.data.selection import Selection
 from monai_surg.engines.budget import Budget, StageClock
 from monai_surg.engines.checkpoints import Checkpoints

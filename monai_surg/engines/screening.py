@@ -13,8 +13,8 @@ from torch import nn
 from monai_surg import distributed
 from monai_surg.data.catalogue import Record
 from monai_surg.data.dataset import CachedFrames
+from monai_surg.data.patients.splits import by_patient, evenly
 from monai_surg.data.pseudo_labels import PseudoLabelledFrames
-from monai_surg.data.splits import by_patient, evenly
 from monai_surg.engines.trainer import StepTrainer
 from monai_surg.inference.familiarity import SAMPLE, Describe, Familiarity, passes_to_learn
 from monai_surg.media.framing import resize

@@ -14,7 +14,7 @@ from torch import nn
 from monai_surg import distributed
 from monai_surg.data.catalogue import Record
 from monai_surg.data.dataset import CachedFrames
-from monai_surg.data.splits import by_patient
+from monai_surg.data.patients.splits import by_patient
 from monai_surg.engines.budget import Budget
 from monai_surg.engines.screening import learn_familiarity
 from monai_surg.inference.evaluation.evaluator import evaluate

@@ -15,8 +15,8 @@ from monai_surg import distributed
 from monai_surg.data.catalogue import Record
 from monai_surg.data.dataset import CachedFrames
 from monai_surg.data.hashing import digest
+from monai_surg.data.patients.splits import spread_runs
 from monai_surg.data.pseudo_labels import PseudoLabelledFrames
-from monai_surg.data.splits import spread_runs
 from monai_surg.handlers.tracking import Tracker
 from monai_surg.inference.predictor import Predictor
 from monai_surg.inference.runtimes import TorchRuntime, scores_and_features

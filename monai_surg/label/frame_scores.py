@@ -13,7 +13,7 @@ import numpy as np
 from monai_surg.data.catalogue import Record
 from monai_surg.data.frames import field_of, read_frames
 from monai_surg.data.hashing import digest
-from monai_surg.data.splits import evenly
+from monai_surg.data.patients.splits import evenly
 from monai_surg.errors import UserError
 from monai_surg.files import atomic, cache_folder
 from monai_surg.media.field_of_view import FieldOfView

@@ -16,10 +16,10 @@ import numpy as np
 from monai_surg.data.catalogue import Record
 from monai_surg.data.frames import field_of, frame_count, is_video, read_frames
 from monai_surg.data.intervals import Intervals
-from monai_surg.data.patients import patient_key
+from monai_surg.data.patients.names import patient_key
+from monai_surg.data.patients.roster import patients_of
+from monai_surg.data.patients.splits import evenly
 from monai_surg.data.reading.unread import unread_beside
-from monai_surg.data.roster import patients_of
-from monai_surg.data.splits import evenly
 from monai_surg.data.unlabelled import FRAME_SUFFIXES
 from monai_surg.errors import UserError
 from monai_surg.label.frame_scores import Coverage, Scored, describe, is_doubtful, showing_tissue, small_view

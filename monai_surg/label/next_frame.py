@@ -10,7 +10,7 @@ from typing import TYPE_CHECKING
 
 import numpy as np
 
-from monai_surg.data.splits import in_turns, shuffled
+from monai_surg.data.patients.splits import in_turns, shuffled
 from monai_surg.errors import explain
 from monai_surg.label.frame_scores import Coverage, FrameScores, Scored
 from monai_surg.label.split import placed_records

@@ -6,9 +6,9 @@ from dataclasses import replace
 from functools import lru_cache
 
 from monai_surg.data.catalogue import Record
-from monai_surg.data.patients import core_name, patient_key
-from monai_surg.data.split_file import read_split_file
-from monai_surg.data.splits import shuffled
+from monai_surg.data.patients.names import core_name, patient_key
+from monai_surg.data.patients.split_file import read_split_file
+from monai_surg.data.patients.splits import shuffled
 from monai_surg.errors import UserError, suggest
 from monai_surg.files import write_json
 from monai_surg.label.classes import read_classes

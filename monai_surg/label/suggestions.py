@@ -9,7 +9,7 @@ from typing import Any
 from monai_surg.data.catalogue import Catalogue, Record
 from monai_surg.data.frames import read_frame, readers_for
 from monai_surg.data.loading import read_catalogue
-from monai_surg.data.splits import by_patient
+from monai_surg.data.patients.splits import by_patient
 from monai_surg.data.unlabelled import read_unlabelled
 from monai_surg.errors import UserError
 from monai_surg.inference.evaluation.cohort import roles_in

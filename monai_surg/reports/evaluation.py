@@ -14,7 +14,7 @@ from monai_surg import __version__
 from monai_surg.data.catalogue import Record
 from monai_surg.data.frames import read_view
 from monai_surg.data.hashing import digest
-from monai_surg.data.patients import pseudonyms
+from monai_surg.data.patients.names import pseudonyms
 from monai_surg.inference.evaluation.scorer import Scorer
 from monai_surg.inference.evaluation.scores import PER_FRAME, Scores
 from monai_surg.inference.runs.run import Run

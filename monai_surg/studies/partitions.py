@@ -5,7 +5,7 @@ from dataclasses import dataclass
 from typing import Any
 
 from monai_surg.data.catalogue import Catalogue, Record
-from monai_surg.data.splits import assign_splits, hold_out, shuffled
+from monai_surg.data.patients.splits import assign_splits, hold_out, shuffled
 from monai_surg.errors import UserError
 
 

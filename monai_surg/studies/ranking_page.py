@@ -12,8 +12,8 @@ import numpy as np
 from monai_surg import inference
 from monai_surg.data.catalogue import Record, class_key
 from monai_surg.data.frames import read_view
-from monai_surg.data.patients import pseudonyms
-from monai_surg.data.splits import in_turns
+from monai_surg.data.patients.names import pseudonyms
+from monai_surg.data.patients.splits import in_turns
 from monai_surg.errors import UserError
 from monai_surg.files import require_vacant, write_json
 from monai_surg.inference.evaluation.cohort import roles_in

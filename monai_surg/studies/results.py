@@ -8,7 +8,7 @@ from typing import Any
 
 import pandas as pd
 
-from monai_surg.data.patients import pseudonyms
+from monai_surg.data.patients.names import pseudonyms
 from monai_surg.data.tables import write_csv
 from monai_surg.errors import UserError
 from monai_surg.inference.evaluation.scorer import in_common

@@ -12,7 +12,7 @@ from monai.metrics import DiceMetric, HausdorffDistanceMetric, SurfaceDiceMetric
 from benchmarks import Figure, seconds
 from monai_surg.data import read_catalogue
 from monai_surg.data.masks import read_labels
-from monai_surg.data.splits import by_patient
+from monai_surg.data.patients.splits import by_patient
 from monai_surg.metrics import dice, hd95, nsd, score_frame
 
 PAIRS = 60

@@ -15,7 +15,7 @@ from benchmarks._student import student
 from monai_surg.data import select_data
 from monai_surg.data.frames import read_view
 from monai_surg.data.masks import read_labels
-from monai_surg.data.splits import evenly
+from monai_surg.data.patients.splits import evenly
 from monai_surg.inference import load_predictor
 from monai_surg.media.field_of_view import FieldOfView, find_field, track_video
 from monai_surg.media.screening import screen_frame

@@ -16,7 +16,7 @@ from monai_surg.data import read_catalogue
 from monai_surg.data.catalogue import Record
 from monai_surg.data.frames import read_frame
 from monai_surg.data.masks import read_labels
-from monai_surg.data.splits import by_patient, evenly
+from monai_surg.data.patients.splits import by_patient, evenly
 from monai_surg.label.frame_scores import FrameScores
 from monai_surg.label.sam import SMALL_MODEL
 from monai_surg.label.store import Store

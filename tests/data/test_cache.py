@@ -7,7 +7,7 @@ import pytest
 
 from monai_surg.data import CachedFrames, FrameCache, Heatmap, OneHot, Record, read_catalogue
 from monai_surg.data.hashing import digest
-from monai_surg.data.splits import spread_runs
+from monai_surg.data.patients.splits import spread_runs
 from monai_surg.data.synthetic import write_dataset
 from monai_surg.media.images import write_image
 

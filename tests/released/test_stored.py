@@ -14,7 +14,7 @@ from typer.testing import CliRunner
 
 from monai_surg.cli.main import app
 from monai_surg.data import read_catalogue
-from monai_surg.data.patients import pseudonyms
+from monai_surg.data.patients.names import pseudonyms
 from monai_surg.engines import train
 from monai_surg.inference import Scores, load_predictor, open_run
 from monai_surg.label.store import Store

@@ -11,7 +11,7 @@ from scipy import stats
 from typer.testing import CliRunner
 
 from monai_surg.cli.main import app
-from monai_surg.data.patients import pseudonyms
+from monai_surg.data.patients.names import pseudonyms
 from monai_surg.data.synthetic import draw_scene
 from monai_surg.files import read_json, write_json
 from monai_surg.inference import Scores

@@ -9,7 +9,7 @@ import pytest
 
 from monai_surg import inference
 from monai_surg.data import read_catalogue
-from monai_surg.data.patients import pseudonyms
+from monai_surg.data.patients.names import pseudonyms
 from monai_surg.errors import UserError
 from monai_surg.files import read_json, write_json
 from monai_surg.inference import ModelSpec, Predictor, Run

@@ -15,7 +15,7 @@ from typer.testing import CliRunner
 
 from monai_surg import engines
 from monai_surg.cli.main import app
-from monai_surg.data.patients import pseudonyms
+from monai_surg.data.patients.names import pseudonyms
 from monai_surg.errors import UserError
 from monai_surg.files import claim_folder
 from monai_surg.handlers.mlflow_store import tracking_store

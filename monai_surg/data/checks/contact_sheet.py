@@ -11,7 +11,7 @@ from PIL import Image, ImageDraw, ImageFont
 from monai_surg.data.catalogue import Catalogue, Record
 from monai_surg.data.frames import read_view
 from monai_surg.data.masks import read_labels
-from monai_surg.data.splits import by_patient, shuffled
+from monai_surg.data.patients.splits import by_patient, shuffled
 from monai_surg.errors import collecting
 from monai_surg.files import atomic
 from monai_surg.media.drawing import PALETTE, draw_mask

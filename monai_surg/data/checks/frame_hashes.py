@@ -16,7 +16,7 @@ from monai_surg.data.catalogue import Record
 from monai_surg.data.checks.signatures import hash_signatures
 from monai_surg.data.frames import is_video
 from monai_surg.data.hashing import file_digest
-from monai_surg.data.splits import evenly
+from monai_surg.data.patients.splits import evenly
 from monai_surg.data.survey import FrameSummary, quick_sample, survey_frames
 from monai_surg.errors import UserError
 

@@ -12,7 +12,7 @@ from monai_surg.data.catalogue import BACKGROUND, Record
 from monai_surg.data.checks.signatures import LENGTH, coarse, describe_frame
 from monai_surg.data.frames import STACK_FPS, frame_count, is_video
 from monai_surg.data.intervals import Intervals
-from monai_surg.data.splits import evenly
+from monai_surg.data.patients.splits import evenly
 from monai_surg.data.survey import FrameSummary, MaskSummary, quick_sample, survey_frames, survey_masks
 from monai_surg.errors import UserError
 from monai_surg.media.video import frame_times

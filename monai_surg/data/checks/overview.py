@@ -11,7 +11,7 @@ from monai_surg.data.checks.contact_sheet import write_contact_sheet
 from monai_surg.data.checks.findings import examine
 from monai_surg.data.intervals import Intervals, read_exclusions
 from monai_surg.data.loading import Data, inspect_catalogue
-from monai_surg.data.splits import assign_splits, by_patient
+from monai_surg.data.patients.splits import assign_splits, by_patient
 from monai_surg.data.unlabelled import read_unlabelled, without_patients
 from monai_surg.errors import collecting, some_of
 

@@ -8,7 +8,7 @@ from pathlib import Path, PureWindowsPath
 from typing import Any
 
 from monai_surg.data.catalogue import BACKGROUND, Annotation, Catalogue, Record, classes_of
-from monai_surg.data.patients import split_named
+from monai_surg.data.patients.names import split_named
 from monai_surg.data.reading.class_lists import colour_value, meaning
 from monai_surg.data.reading.exports import (
     VIDEO_FRAME,

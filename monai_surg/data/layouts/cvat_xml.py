@@ -13,7 +13,7 @@ from xml.etree.ElementTree import Element
 from monai_surg.data.catalogue import Catalogue, Record, classes_of
 from monai_surg.data.frames import frame_count
 from monai_surg.data.outlines import ellipse
-from monai_surg.data.patients import split_named
+from monai_surg.data.patients.names import split_named
 from monai_surg.data.reading.documents import read_xml
 from monai_surg.data.reading.exports import (
     VIDEO_FRAME,

@@ -6,7 +6,7 @@ from typing import Any
 
 from monai_surg.data.catalogue import Catalogue
 from monai_surg.data.datalist import restore_datalist
-from monai_surg.data.patients import split_named
+from monai_surg.data.patients.names import split_named
 from monai_surg.data.reading.class_lists import parse_class_list
 from monai_surg.data.reading.frame_lists import COLUMNS, read_rows
 from monai_surg.data.reading.layout import Layout, Reading, entries, peek

@@ -6,7 +6,7 @@ from dataclasses import replace
 from pathlib import Path
 
 from monai_surg.data.catalogue import BACKGROUND, Catalogue, Record, classes_of
-from monai_surg.data.patients import split_named
+from monai_surg.data.patients.names import split_named
 from monai_surg.data.reading.class_lists import colour_value, parse_class_list
 from monai_surg.data.reading.layout import Layout, Reading, folders, named
 from monai_surg.data.reading.pairing import by_name, pair, with_values

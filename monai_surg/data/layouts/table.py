@@ -4,7 +4,7 @@ from contextlib import suppress
 from pathlib import Path
 
 from monai_surg.data.catalogue import Catalogue
-from monai_surg.data.patients import split_named
+from monai_surg.data.patients.names import split_named
 from monai_surg.data.reading.frame_lists import COLUMNS, read_rows
 from monai_surg.data.reading.layout import Layout, Reading, entries
 from monai_surg.data.reading.mask_values import listed_classes

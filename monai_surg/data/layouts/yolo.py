@@ -7,7 +7,7 @@ from typing import Any
 
 from monai_surg.data.catalogue import Catalogue, Record, classes_of
 from monai_surg.data.frames import frame_shape
-from monai_surg.data.patients import split_named
+from monai_surg.data.patients.names import split_named
 from monai_surg.data.reading.documents import read_lines, read_yaml
 from monai_surg.data.reading.exports import Drawing, annotate, named_by_path, outlined_labels
 from monai_surg.data.reading.layout import Layout, Reading, entries, folders, named, with_folder_splits

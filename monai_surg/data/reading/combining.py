@@ -7,7 +7,7 @@ from pathlib import Path
 
 from monai_surg.data.catalogue import BACKGROUND, Annotation, Catalogue, Record, Values, class_key, classes_of
 from monai_surg.data.options import how_to_set
-from monai_surg.data.patients import patient_key
+from monai_surg.data.patients.names import patient_key
 from monai_surg.data.reading.class_lists import meaning
 from monai_surg.data.reading.layout import Reading
 from monai_surg.errors import UserError, some_of, suggest

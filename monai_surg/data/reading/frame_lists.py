@@ -7,7 +7,7 @@ from pathlib import Path
 
 from monai_surg.data.catalogue import Annotation, Catalogue, Record, class_key
 from monai_surg.data.frames import frame_count
-from monai_surg.data.patient_table import PATIENT_HEADINGS, SPLIT_HEADINGS, split_in
+from monai_surg.data.patients.table import PATIENT_HEADINGS, SPLIT_HEADINGS, split_in
 from monai_surg.data.reading.layout import (
     IMAGE_FOLDERS,
     MASK_FOLDERS,

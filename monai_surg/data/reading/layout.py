@@ -7,7 +7,7 @@ from pathlib import Path, PureWindowsPath
 
 from monai_surg.data.catalogue import Catalogue, Record
 from monai_surg.data.options import ReadOptions
-from monai_surg.data.patients import split_folder, split_named
+from monai_surg.data.patients.names import split_folder, split_named
 from monai_surg.data.reading.documents import read_lines
 from monai_surg.errors import UserError
 from monai_surg.media.images import is_hidden, name_below

@@ -10,7 +10,7 @@ from pathlib import Path
 from monai_surg.data.catalogue import Annotation, Record, Values, classes_of
 from monai_surg.data.frames import frame_count, is_video, sample_frames
 from monai_surg.data.options import how_to_set
-from monai_surg.data.patients import split_folder
+from monai_surg.data.patients.names import split_folder
 from monai_surg.data.reading.layout import Reading
 from monai_surg.errors import collecting, some_of
 from monai_surg.media.images import name_below

@@ -12,8 +12,8 @@ from monai_surg.data.catalogue import BACKGROUND, Annotation, Record, class_key
 from monai_surg.data.frames import read_view
 from monai_surg.data.loading import read_catalogue
 from monai_surg.data.masks import count_values, read_labels, read_mask
+from monai_surg.data.patients.roster import patients_of
 from monai_surg.data.reading.mask_values import listed_classes
-from monai_surg.data.roster import patients_of
 from monai_surg.errors import UserError, suggest
 from monai_surg.inference.evaluation.evaluator import SCORING_THREADS
 from monai_surg.inference.evaluation.scorer import Row, Scorer, Together

@@ -8,8 +8,8 @@ from pathlib import Path
 from monai_surg.data.catalogue import Catalogue, Record
 from monai_surg.data.checks.frame_hashes import FrameHashes
 from monai_surg.data.hashing import file_digest
-from monai_surg.data.patients import NameIndex, core_name, names_behind, patient_key
-from monai_surg.data.splits import assign_splits
+from monai_surg.data.patients.names import NameIndex, core_name, names_behind, patient_key
+from monai_surg.data.patients.splits import assign_splits
 from monai_surg.data.survey import FrameSummary, survey_frames
 from monai_surg.errors import UserError, suggest
 from monai_surg.files import read_json

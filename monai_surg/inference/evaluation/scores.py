@@ -14,7 +14,7 @@ import numpy as np
 import pandas as pd
 
 from monai_surg.data.hashing import digest
-from monai_surg.data.patients import pseudonyms
+from monai_surg.data.patients.names import pseudonyms
 from monai_surg.data.tables import write_csv
 from monai_surg.errors import UserError, suggest
 from monai_surg.files import read_json, write_json

@@ -3,7 +3,7 @@
 from pathlib import Path
 from typing import Any
 
-from monai_surg.data.patients import pseudonyms
+from monai_surg.data.patients.names import pseudonyms
 from monai_surg.files import read_json
 from monai_surg.inference.runs.run import Run, is_finished, open_run
 from monai_surg.inference.spec import ModelSpec

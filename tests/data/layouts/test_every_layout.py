@@ -7,7 +7,7 @@ from monai_surg.data.checks.findings import examine
 from monai_surg.data.frames import read_frames
 from monai_surg.data.loading import inspect_catalogue
 from monai_surg.data.masks import mask_digest, read_labels
-from monai_surg.data.splits import assign_splits
+from monai_surg.data.patients.splits import assign_splits
 from tests import exports, tool_exports
 from tests.exports import KEYS, labels_of
 

@@ -8,7 +8,7 @@ import numpy as np
 import pytest
 
 from monai_surg.data import Annotation, Record, read_catalogue
-from monai_surg.data.patients import pseudonyms
+from monai_surg.data.patients.names import pseudonyms
 from monai_surg.errors import UserError
 from monai_surg.files import write_json
 from monai_surg.inference import ModelSpec, Predictor, Run, Scores, evaluate

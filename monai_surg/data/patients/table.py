@@ -12,7 +12,7 @@ from pathlib import Path
 from monai_surg.data.catalogue import Record
 from monai_surg.data.frames import is_video
 from monai_surg.data.hashing import digest
-from monai_surg.data.patients import file_prefix, original_name, patient_key, split_named
+from monai_surg.data.patients.names import file_prefix, original_name, patient_key, split_named
 from monai_surg.data.tables import NoHeaderError, Row, as_text, from_text, read_table, read_text
 from monai_surg.errors import UserError
 from monai_surg.files import atomic, cache_folder

@@ -10,7 +10,7 @@ import numpy as np
 from monai_surg.data.catalogue import Catalogue, Record, split_names
 from monai_surg.data.hashing import digest
 from monai_surg.data.options import how_to_set
-from monai_surg.data.patients import find_patient
+from monai_surg.data.patients.names import find_patient
 from monai_surg.errors import UserError, refuse, some_of, suggest
 
 _PATIENTS_FOR_A_TEST_SET = 10

@@ -11,7 +11,7 @@ from itertools import chain
 from pathlib import Path
 
 from monai_surg.data.catalogue import Record
-from monai_surg.data.patients import (
+from monai_surg.data.patients.names import (
     DATE,
     bare_number,
     case_number,

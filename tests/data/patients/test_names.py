@@ -1,6 +1,6 @@
 import pytest
 
-from monai_surg.data.patients import NameIndex, find_patient, patient_key
+from monai_surg.data.patients.names import NameIndex, find_patient, patient_key
 
 
 @pytest.mark.parametrize(

@@ -6,7 +6,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from monai_surg.data import Annotation, Catalogue, Record, assign_splits
-from monai_surg.data.splits import take_fraction
+from monai_surg.data.patients.splits import take_fraction
 from monai_surg.errors import UserError
 
 MASK = Annotation(Path("m.png"), {}, ())

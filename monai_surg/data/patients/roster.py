@@ -12,7 +12,7 @@ from pathlib import Path
 from monai_surg.data.catalogue import Catalogue, Record
 from monai_surg.data.frames import frame_count, is_video
 from monai_surg.data.options import ReadOptions, how_to_set
-from monai_surg.data.patient_guesses import (
+from monai_surg.data.patients.guesses import (
     FOLDER,
     STATED,
     TABLE,
@@ -24,8 +24,8 @@ from monai_surg.data.patient_guesses import (
     guess_from_pattern,
     path_name,
 )
-from monai_surg.data.patient_table import PatientTable, find_tables, is_named_for_patients, split_in, write_draft
-from monai_surg.data.patients import NameIndex, original_name, patient_key
+from monai_surg.data.patients.names import NameIndex, original_name, patient_key
+from monai_surg.data.patients.table import PatientTable, find_tables, is_named_for_patients, split_in, write_draft
 from monai_surg.data.tables import NoHeaderError, Row
 from monai_surg.errors import UserError, refuse, some_of
 from monai_surg.media.images import name_below

@@ -11,7 +11,7 @@ import pytest
 
 from monai_surg.data import Record, check_data, read_catalogue, select_data
 from monai_surg.data.options import ReadOptions
-from monai_surg.data.roster import Roster, patients_of
+from monai_surg.data.patients.roster import Roster, patients_of
 from monai_surg.errors import UserError
 from tests import exports
 from tests.exports import KEYS, picture, save, text, truth

@@ -6,8 +6,8 @@ from dataclasses import replace
 from pathlib import Path
 
 from monai_surg.data.catalogue import Record
-from monai_surg.data.patient_table import split_in, split_table
-from monai_surg.data.patients import core_name, patient_key, split_named
+from monai_surg.data.patients.names import core_name, patient_key, split_named
+from monai_surg.data.patients.table import split_in, split_table
 from monai_surg.data.reading.layout import Reading, entries, named
 from monai_surg.data.tables import read_document
 from monai_surg.errors import UserError, some_of, suggest
