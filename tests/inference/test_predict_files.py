@@ -91,9 +91,10 @@ def test_an_odd_sized_ntsc_video_keeps_its_frames_and_times(tmp_path, style):
         assert (stream.name, stream.codec_context.pix_fmt, stream.frames) == ("h264", "yuv420p", 31)
     assert files(out / "masks") == [f"{index:06d}.png" for index in range(31)]
     assert load(out / "masks/000030.png").shape == (49, 81)
-    last = rows(out)[30]
-    assert float(last["area_liver"]) == pytest.approx(24 * 30 / (49 * 81), abs=1e-6)
-    assert float(last["confidence_liver"]) == pytest.approx(225 / 255, abs=1e-3)
+    first, last = rows(out)[0], rows(out)[30]
+    assert float(first["area_liver"]) == pytest.approx(24 * 30 / (49 * 81), abs=1e-6)
+    assert float(last["area_liver"]) == pytest.approx((24 * 30 - 4) / (49 * 81), abs=1e-6)  # a median takes the corners
+    assert float(first["confidence_liver"]) == pytest.approx(225 / 255, abs=1e-3)
 
 
 def test_a_range_and_a_stride_keep_the_source_numbers(tmp_path):
