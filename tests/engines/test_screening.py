@@ -1,10 +1,12 @@
 import logging
+from dataclasses import replace
 
 import numpy as np
 
+from monai_surg.data import read_catalogue
 from monai_surg.data.synthetic import draw_scene
 from monai_surg.engines import train
-from monai_surg.inference import load_predictor
+from monai_surg.inference import evaluate, load_predictor
 from monai_surg.media.images import write_image
 from monai_surg.media.screening import Mark
 from tests.engines.tiny import tiny
@@ -24,6 +26,13 @@ def test_a_run_marks_its_frames(trained_run):
     assert surgery.mark in (Mark.FAMILIAR, Mark.UNUSUAL) and surgery.mask().any()
     for mark, frame in NOT_FIT.items():
         assert predictor(frame).mark is mark and not predictor(frame).mask().any()
+
+
+def test_a_withheld_frame_is_scored_as_a_miss(trained_run, dataset, tmp_path):
+    predictor, record = load_predictor(trained_run.folder, runtime="torch"), read_catalogue(dataset).records[0]
+    write_image(tmp_path / "slide.png", NOT_FIT[Mark.NOT_SURGERY])
+    scores = evaluate(predictor, [record, replace(record, name="slide", image=tmp_path / "slide.png")])
+    assert [dice > 0 for dice in scores.frames["dice"].dropna()] == [True, False]
 
 
 def test_frames_that_are_not_surgery_are_never_drawn_from_the_pool(dataset, tmp_path, caplog):
