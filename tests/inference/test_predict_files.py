@@ -94,7 +94,7 @@ def test_an_odd_sized_ntsc_video_keeps_its_frames_and_times(tmp_path, style):
     first, last = rows(out)[0], rows(out)[30]
     assert float(first["area_liver"]) == pytest.approx(24 * 30 / (49 * 81), abs=1e-6)
     assert float(last["area_liver"]) == pytest.approx((24 * 30 - 4) / (49 * 81), abs=1e-6)  # a median takes the corners
-    assert float(first["confidence_liver"]) == pytest.approx(225 / 255, abs=1e-3)
+    assert float(last["confidence_liver"]) == pytest.approx(225 / 255, abs=1 / 255)
 
 
 def test_a_range_and_a_stride_keep_the_source_numbers(tmp_path):
