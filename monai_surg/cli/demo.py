@@ -75,7 +75,12 @@ def demo(
         shown = shown / "new_patient.mp4"
         write_video(shown, frames, _VIDEO_RATE)
     predictor = load_predictor(run.folder, device=device)
-    predict(predictor, shown, out / "overlays", PredictSettings(style=Style.SIDE_BY_SIDE))
+    predict(
+        predictor,
+        shown,
+        out / "overlays",
+        PredictSettings(style=Style.SIDE_BY_SIDE, crop=chosen[0].crop if data else None),
+    )
     logger.info(
         f"The overlays are in {out / 'overlays'}. For a real model: monai-surg train {data or 'DATA'} --out runs/first"
     )

@@ -26,6 +26,7 @@ Model = Annotated[Path | None, typer.Option("--run", metavar="RUN", help="A trai
 Count = Annotated[int, typer.Option(min=1, max=5000, help="The most frames to take of each patient.")]
 Exclude = Annotated[Path | None, typer.Option(metavar="CSV", help="Take no frame from these times.")]
 
+_COUNT = 40
 _FROM_THE_STUDIES = ("data", "out", "classes", "unlabelled", "exclude", "labelled_fraction", "crop", "data_options")
 
 
@@ -35,7 +36,7 @@ def label(
     *,
     out: Annotated[Path | None, typer.Option(metavar="STUDIES", help="Where the videos' frames and labels go.")] = None,
     classes: options.Classes = None,
-    count: Count = 40,
+    count: Count = _COUNT,
     exclude: Exclude = None,
     crop: CropOption = None,
     test_patients: Annotated[str | None, typer.Option(help="Patients whom no model may see, with commas.")] = None,
@@ -60,7 +61,12 @@ def label(
     studies = Store(out or source)
     with LocalServer(port, name=digest(str(studies.folder)), host=host, aliases=allow_host or ()) as server:
         if out and source.resolve() != studies.folder:
-            _report(_import(source, studies, exclude, crop, count=count, only_new=True), out)
+            _report(
+                _import(
+                    source, studies, exclude, crop, count=count, only_new=not (exclude or crop) and count == _COUNT
+                ),
+                out,
+            )
         studies.require_frames()
 
         from monai_surg.engines.workflow.bundles import DEFAULT_BUNDLE
@@ -94,7 +100,7 @@ def label_install() -> None:
 def label_import(
     source: Annotated[Path, typer.Argument(metavar="VIDEOS", help="A video, or a folder of videos or of patients.")],
     folder: StudiesFolder,
-    count: Count = 40,
+    count: Count = _COUNT,
     patient: Annotated[str | None, typer.Option(help="All the files are of this one patient.")] = None,
     exclude: Exclude = None,
     crop: CropOption = None,

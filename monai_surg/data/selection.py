@@ -59,7 +59,15 @@ class Selection:
         return digest(
             self.classes,
             *(
-                sorted(digest(file_digest(r.image), r.frame, r.mask and mask_digest(r.mask)) for r in records)
+                sorted(
+                    digest(
+                        file_digest(r.image),
+                        r.frame,
+                        r.mask and mask_digest(r.mask),
+                        *filter(None, [r.crop and str(r.crop)]),
+                    )
+                    for r in records
+                )
                 for records in (self.labelled, self.unlabelled, self.validation)
             ),
         )

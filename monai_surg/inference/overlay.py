@@ -17,7 +17,7 @@ from monai_surg.inference.predictor import Prediction
 from monai_surg.inference.settings import OverlaySettings, Style
 from monai_surg.inference.spec import ModelSpec
 from monai_surg.media import drawing
-from monai_surg.media.field_of_view import Box, Circle, FieldOfView
+from monai_surg.media.field_of_view import Box, Circle, FieldOfView, shareable
 from monai_surg.media.images import write_image
 from monai_surg.media.picture import Picture
 from monai_surg.media.screening import Mark
@@ -58,6 +58,8 @@ class Overlay:
             canvas = drawing.black_like(picture)
         else:
             whole = self.settings.keep_surround
+            if not whole and prediction.mark and prediction.mark.withheld:  # drawn always, with no field in sight
+                picture = Picture(shareable(picture.rgb(), prediction.field))
             canvas = picture.copy() if whole else drawing.blank_outside(picture, prediction.field.mask)
         plain = canvas.copy() if self._style is Style.SIDE_BY_SIDE else None
         if drawn and not prediction.withheld:

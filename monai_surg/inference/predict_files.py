@@ -19,6 +19,7 @@ from monai_surg.inference.settings import PredictSettings
 from monai_surg.inference.video.files import predict_video
 from monai_surg.media.field_of_view import find_field
 from monai_surg.media.images import IMAGE_SUFFIXES, list_files, name_below, read_image, suffix_of
+from monai_surg.media.medical import MEDICAL_SUFFIXES
 from monai_surg.media.picture import Picture
 from monai_surg.media.video import VIDEO_SUFFIXES
 from monai_surg.progress import track
@@ -114,7 +115,9 @@ def _predict_images(
             return error
 
     rows: list[_Row] = []
-    for result in track(in_threads(predict_file, names, predictor.workers), "Frames", len(names)):
+    stacks = any(suffix_of(path) in (*MEDICAL_SUFFIXES, ".tif", ".tiff") for path in names)
+    workers = min(predictor.workers, 2) if stacks else predictor.workers  # only two stacks are kept in memory
+    for result in track(in_threads(predict_file, names, workers), "Frames", len(names)):
         if isinstance(result, UserError):
             summary.problems.append(str(result))
         else:

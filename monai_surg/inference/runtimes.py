@@ -18,7 +18,8 @@ from monai_surg.networks.features import logits_and_features
 Output = np.ndarray | tuple[np.ndarray, np.ndarray]
 Runtime = Callable[[np.ndarray], Output]
 
-_GPU_PROVIDERS = ("TensorrtExecutionProvider", "CUDAExecutionProvider")
+# Not TensorRT, which the GPU wheel lists even without its libraries, and then falls back to the first card.
+_GPU_PROVIDERS = ("CUDAExecutionProvider",)
 _GPU_BATCH = 4
 
 

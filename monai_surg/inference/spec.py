@@ -1,7 +1,7 @@
 """What a trained model needs besides its weights."""
 
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from typing import Any
 
 from monai_surg.inference.familiarity import Familiarity
@@ -25,7 +25,7 @@ class ModelSpec:
     parts: Mapping[str, tuple[str, ...]] | None = None
     threshold: float = 0.5
     fill_holes: bool = False
-    familiarity: Familiarity | None = None
+    familiarity: Familiarity | None = field(default=None, repr=False)  # stored keys hash the repr
 
     def parts_of(self, name: str) -> tuple[str, ...]:
         """The classes of the data that an output stands for."""

@@ -39,6 +39,8 @@ def settle_classes(studies: Store, wanted: Sequence[str] = (), default: Sequence
     if len(keys) < len(names):
         raise UserError(f"--classes {','.join(names)} names a class twice. Give each once.")
     if saved and (studies.drafts.names() or any(studies.labels(tag).names() for tag in (FINAL, ORIGINAL))):
+        if keys < known:  # the command that began these studies, before a class was added in the page
+            return saved
         if not keys > known:
             raise UserError(
                 f"The labels in {studies.folder} outline {', '.join(saved)}. "

@@ -5,7 +5,7 @@ import logging
 import os
 import re
 from collections import defaultdict
-from collections.abc import Iterator, Sequence, Set
+from collections.abc import Iterable, Iterator, Sequence, Set
 from itertools import groupby
 from pathlib import Path
 from typing import Any
@@ -21,8 +21,9 @@ from monai_surg.data.patients.roster import patients_of
 from monai_surg.data.patients.splits import evenly
 from monai_surg.data.reading.unread import unread_beside
 from monai_surg.data.unlabelled import FRAME_SUFFIXES
-from monai_surg.errors import UserError
+from monai_surg.errors import UserError, some_of
 from monai_surg.label.frame_scores import Coverage, Scored, describe, is_doubtful, showing_tissue, small_view
+from monai_surg.label.split import place, side_key
 from monai_surg.label.store import SEPARATOR, Store
 from monai_surg.media.crop import Crop
 from monai_surg.media.images import list_files, name_below, read_image
@@ -66,7 +67,8 @@ def import_frames(
         crop: the field of view, in place of the one that is found. A video's frames are saved black outside it.
         only_new: do not look again at a patient whose videos have all been imported.
     """
-    files = _by_patient(source, studies, patient)
+    splits: dict[str, str] = {}
+    files = _by_patient(source, studies, patient, splits)
     if exclude:
         exclude.require_fit(path for paths in files.values() for path in paths)
     studies.create()
@@ -95,7 +97,18 @@ def import_frames(
                 refused.add(record.name)
         stored = (studies.frames.names().keys() | studies.not_surgery.names().keys()) - refused
         studies.sources.update(_sources(records, stored))
+        if exclude and (left := _stored_but_excluded(studies, paths, records)):
+            done.problems.append(f"{some_of(left)} came in before these times were excluded. Mark them Not surgery.")
+    if placed := place(studies, splits):
+        done.problems.append(f"The table has another side for {some_of(placed)} than {studies.folder / 'split.json'}.")
     return done
+
+
+def _stored_but_excluded(studies: Store, videos: Iterable[Path], allowed: Sequence[Record]) -> list[str]:
+    """The frames of these videos that an earlier import stored, and that are no longer among the `allowed`."""
+    paths, names = {os.fspath(path.resolve()) for path in videos}, {record.name for record in allowed}
+    sources = studies.sources.read()
+    return [n for n in studies.frames.names() if n not in names and n in sources and sources[n]["video"] in paths]
 
 
 def _sources(records: Sequence[Record], stored: Set[str]) -> dict[str, dict[str, Any]]:
@@ -110,7 +123,9 @@ def _sources(records: Sequence[Record], stored: Set[str]) -> dict[str, dict[str,
     return sources
 
 
-def _by_patient(source: Path, studies: Store, patient: str | None) -> dict[str, dict[Path, str]]:
+def _by_patient(
+    source: Path, studies: Store, patient: str | None, splits: dict[str, str]
+) -> dict[str, dict[Path, str]]:
     """Each patient's files, with the part of a frame's id that tells them apart."""
     files = [source] if source.is_file() else list_files(source, FRAME_SUFFIXES)
     files = [path for path in files if is_video(path) or studies.folder not in path.resolve().parents]
@@ -120,10 +135,13 @@ def _by_patient(source: Path, studies: Store, patient: str | None) -> dict[str, 
         logger.warning(note)
     root = source if source.is_dir() else source.parent
     known = {record.patient for record in studies.records()}
-    patients = dict.fromkeys(files, patient) if patient else patients_of(files, root, known=known)
+    patients = dict.fromkeys(files, patient) if patient else patients_of(files, root, known=known, splits=splits)
     groups: dict[str, dict[Path, str]] = defaultdict(dict)
     for path, whose in patients.items():
         name = name_below(path, root)
+        part = _plain(name.partition("/")[0])
+        if not patient and part in known and side_key(part) == side_key(whose):  # studies that hold parts apart
+            whose = part
         starts = ((name[: found.start()], name[found.end() :]) for found in re.finditer(f"/|{SEPARATOR}|$", name))
         own = (rest for start, rest in starts if patient_key(start.rpartition("/")[2]) == patient_key(whose))
         rest = name if patient else next(own, name)

@@ -86,6 +86,14 @@ def set_aside(studies: Store, patients: Collection[str], *, test: bool = True, s
         _move(studies, dict.fromkeys(keys, "test" if test else None))
 
 
+def place(studies: Store, splits: Mapping[str, str]) -> list[str]:
+    """Give patients the sides that the user wrote. Return those who already have another, which they keep."""
+    with studies.writing:
+        sides = read_sides(studies)
+        _move(studies, {side_key(name): side for name, side in splits.items() if side_key(name) not in sides})
+    return [name for name, side in splits.items() if sides.get(side_key(name), side) != side]
+
+
 def _choose(shows: Mapping[str, set[int]], fixed: set[str], free: list[str]) -> set[str]:
     """Add to the `fixed` validation patients the `free` ones who show most that is missing. Earlier ones win a tie."""
     chosen = set(fixed)

@@ -27,11 +27,13 @@ def work(job: dict[str, Any]) -> None:
 
     It is compared with any `served` run, which may need `trust`.
     """
+    from monai_surg.data.catalogue import Record
     from monai_surg.data.datalist import save_datalist
     from monai_surg.data.loading import read_catalogue
     from monai_surg.engines import train
     from monai_surg.inference import open_run
     from monai_surg.label.split import side_key
+    from monai_surg.label.store import patient_of
     from monai_surg.label.validation import validate
 
     reported = 0.0
@@ -44,7 +46,13 @@ def work(job: dict[str, Any]) -> None:
 
     settings, sides = job["settings"], job["sides"]
     catalogue = read_catalogue(job["studies"], **settings.pop("data_options", {}))
-    records = (replace(record, split=sides.get(side_key(record.patient))) for record in catalogue.records)
+
+    def side_of(record: Record) -> str | None:
+        """A table of patients may have renamed the frame's patient. The side that sees less counts."""
+        own = {sides.get(side_key(name)) for name in (record.patient, patient_of(record.name))}
+        return next((side for side in ("test", "val", "train") if side in own), None)
+
+    records = (replace(record, split=side_of(record)) for record in catalogue.records)
     with tempfile.TemporaryDirectory() as scratch:
         datalist = Path(scratch, "studies.json")
         save_datalist(replace(catalogue, records=tuple(record for record in records if record.split)), datalist)

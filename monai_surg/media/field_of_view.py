@@ -199,7 +199,8 @@ class FieldTracker:
             seen = _look(frame, self._moving) if self._moving else seen
         field = next(filter(seen.fits, self._known), seen.field if seen.sure else None)
         if field is None:  # no boundary in sight, so keep one guess for as long as it holds the picture
-            if not (self._guess and seen.fits(self._guess)):
+            whole = FieldOfView.whole(seen.field.shape)  # what a dark frame or a menu gives, and all others fit
+            if self._guess is None or self._guess == whole or not seen.fits(self._guess):
                 self._guess = seen.field
             return self._guess
         self._known, self._guess = [field, *(other for other in self._known if other != field)][:_REMEMBERED], None

@@ -70,7 +70,7 @@ def test_clearing_or_trimming_a_cache_inside_a_clone_deletes_only_what_was_cache
     trained = train(**tiny("liver_mean_teacher", dataset, tmp_path / "run", max_steps=1, precision="auto"))
     run("check", dataset)
     run("predict", trained.folder, dataset / "images" / "patient00", "--out", tmp_path / "masks")
-    FrameCache(gigabytes=1e-9).trim()
     assert any(clone.glob("frames/v*/*/*"))
+    FrameCache(gigabytes=1e-9).trim()
     run("cache", "--clear")
     assert {path for path in clone.rglob("*") if path.is_file()} == {clone / name for name in names}

@@ -8,6 +8,7 @@ from monai_surg.data.synthetic import draw_scene
 from monai_surg.errors import UserError
 from monai_surg.label.clips import surrounding_clip
 from monai_surg.label.importing import import_frames
+from monai_surg.label.split import placed_records
 from monai_surg.label.store import Store
 from monai_surg.label.suggestions import suggest_frames
 from monai_surg.media.images import read_image
@@ -81,3 +82,37 @@ def test_stills_need_a_patient_lose_their_tags_and_never_overwrite(tmp_path):
     Image.fromarray(scene(2)).save(still)
     assert "already another frame" in import_frames(still, studies, patient="p1").problems[0]
     assert studies.frame("p1__still").read_bytes() == saved
+
+
+def test_frames_that_came_in_before_their_times_were_excluded_are_named(tmp_path, operation):
+    (tmp_path / "outside.csv").write_text("start,end\n13.5,15.5\n")
+    studies = Store(tmp_path / "studies")
+    import_frames(operation, studies, patient="a")
+    (problem,) = import_frames(
+        operation, studies, patient="a", exclude=read_intervals(tmp_path / "outside.csv")
+    ).problems
+    assert "000014 came in before" in problem
+
+
+def test_the_tables_test_patient_is_set_aside(tmp_path):
+    for number in (1, 2):
+        encode(tmp_path / "videos" / f"case0{number}.mkv", [scene(number)] * 2, codec="ffv1", pix_fmt="bgr0", rate=1)
+    (tmp_path / "videos" / "patients.csv").write_text(
+        "file,patient,split\ncase01.mkv,case01,\ncase02.mkv,Case 2,test\n"
+    )
+    studies = Store(tmp_path / "studies")
+    assert import_frames(tmp_path / "videos", studies).problems == []
+    assert [record.split for record in placed_records(studies)] in ([None, "test"], ["test", None])
+    assert next(record for record in placed_records(studies) if record.split).patient.endswith("2")
+
+
+def test_studies_that_hold_an_operations_parts_apart_get_no_second_copy(tmp_path):
+    studies = Store(tmp_path / "studies")
+    studies.create()
+    for part in (1, 2):
+        video = encode(
+            tmp_path / "videos" / f"case01_part{part}.mkv", [scene(part)], codec="ffv1", pix_fmt="bgr0", rate=1
+        )
+        studies.add_frame(f"case01_part{part}__000000", next(iter(read_video_frames(video, [0]))))
+    assert set(import_frames(tmp_path / "videos", studies).frames.values()) == {0}
+    assert len(studies.sources.read()) == 2

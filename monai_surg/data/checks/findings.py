@@ -43,7 +43,7 @@ def check_for_training(
     """Refuse data with problems.
 
     Of the frames without masks only a sample of the stills is read, so whatever uses one later passes it to
-    `HeldOutFrames.refuse_copy`.
+    `Selection.refuse_copy`.
     """
     for note in catalogue.notes:
         logger.warning(note)

@@ -9,7 +9,7 @@ from typing import NamedTuple, TypeGuard
 import numpy as np
 
 from monai_surg.data.catalogue import BACKGROUND, Record
-from monai_surg.data.checks.signatures import LENGTH, coarse, describe_frame
+from monai_surg.data.checks.signatures import LENGTH, coarse
 from monai_surg.data.frames import STACK_FPS, frame_count, is_video
 from monai_surg.data.intervals import Intervals
 from monai_surg.data.patients.splits import evenly
@@ -85,11 +85,6 @@ class HeldOutFrames:
         self._sorted, self._members = buckets[order], order // _TABLES
         self._coarse: dict[bool, tuple[list[int], np.ndarray]] = {}
         self._looked_at: dict[Path | str, list[float]] = defaultdict(list)
-
-    def refuse_copy(self, record: Record, pixels: np.ndarray) -> None:
-        """Raise if `record`'s (3, h, w) uint8 pixels, whole or cropped and resized, show a held-out frame."""
-        if leak := self.find(record, describe_frame(pixels).signatures):
-            raise UserError(leak.message())
 
     def find(self, record: Record, signatures: np.ndarray) -> Leak | None:
         """Return the leak that a frame with these signatures is, or that lies within a second of it in a video."""

@@ -102,7 +102,7 @@ class Roster:
         self._guesses |= (by_file := {record.image: guess for record, guess in zip(files, guesses, strict=True)})
         self._review(files, guesses, root)
 
-        found, splits = [], {}
+        found, splits = [], {name: split for table in tables for name, split in table.held_out().items()}
         for record in records:
             guess, row = by_file[record.image], rows.get(record.image)
             patient = record.patient if listed and guess.source == STATED else guess.patient
@@ -146,6 +146,8 @@ class Roster:
                 guess = Guess(spellings.get(patient_key(row["patient"]), row["patient"]), TABLE)
             elif named:
                 guess = Guess(min(named & held_out or named), "a patient's name" + " or DICOM ID" * bool(number))
+            if row and split_in(row) in ("val", "test") and guess.patient not in held_out:
+                self.problems.append(f"{row.where} holds out '{row['patient']}'. List them in the data's split too.")
             self._raw[record.image] = self._guesses.get(record.image, guess)
         return [replace(record, patient=self._raw[record.image].patient) for record in raw]
 
@@ -282,13 +284,16 @@ class Roster:
                 self._hint = f". Or set {option}, which reads '{tried[0].patient}' here"
 
 
-def patients_of(files: Sequence[Path], root: Path, *, known: Iterable[str] = ()) -> dict[Path, str]:
+def patients_of(
+    files: Sequence[Path], root: Path, *, known: Iterable[str] = (), splits: dict[str, str] | None = None
+) -> dict[Path, str]:
     """Return the patient of each video or still below `root`, by the rules and the table that a data set follows.
 
     Args:
         files: the videos and stills.
         root: the folder that they were found in, which may hold `patients.csv`.
         known: the patients that there are already.
+        splits: receives the splits that the table gives to patients.
     """
     known = list(known)
     records = [
@@ -296,7 +301,9 @@ def patients_of(files: Sequence[Path], root: Path, *, known: Iterable[str] = ())
         for file in files
     ]
     roster = Roster()
-    records, _ = roster.identify(records, root, known=known)
+    records, written = roster.identify(records, root, known=known)
+    if splits is not None:
+        splits |= written
     refuse([*roster.problems, *roster.questions(records)])
     for note in roster.notes:
         logger.warning(note)

@@ -74,6 +74,10 @@ class PatientTable:
     def has_rows(self) -> bool:
         return bool(self._rows)
 
+    def held_out(self) -> dict[str, str]:
+        """The validation and test patients, with their splits. Some may have only unlabelled files."""
+        return {row["patient"]: split for row in self._rows.values() if (split := split_in(row)) and split != "train"}
+
     def lists_other_files(self, root: Path, patients: Collection[str]) -> bool:
         """Whether it is empty, or is about files beside the data in `root` or of the patients with these keys."""
         return not self._rows or any(

@@ -118,7 +118,7 @@ def _same_files(datalist: Mapping[str, list[dict[str, str]]], records: Sequence[
 def choose_cohort(catalogue: Catalogue, run: Run | None, split: str | None = None) -> Cohort:
     """Choose the annotated frames to score.
 
-    By default they are the run's own test patients, or failing that its validation patients. On data that is new
+    By default they are the test patients, or failing that its validation patients. On data that is new
     to the run they follow the data's own split, and are everyone where it has none. `split` is "test", "val",
     "train", "all", or "unseen" for all that the run did not train on.
     """
@@ -132,7 +132,7 @@ def choose_cohort(catalogue: Catalogue, run: Run | None, split: str | None = Non
     splits = {**own, **roles}
     if split is None:
         held_out = set(roles.values()) - {"train"} or set(filter(None, splits.values()))
-        split = "test" if "test" in held_out else "val" if "val" in held_out else "unseen"
+        split = "test" if "test" in splits.values() else "val" if "val" in held_out else "unseen"
     if split in ("all", "unseen"):
         patients = {patient for patient in splits if split == "all" or roles.get(patient) != "train"}
     else:

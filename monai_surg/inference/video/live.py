@@ -59,6 +59,7 @@ class Step:
         reduced: whether the views were run in reduced precision.
         outputs: the probabilities and features of each view.
         still: the whole network's prediction.
+        continuous: whether no cut lies between the last keyframe and this one, whose field of view may differ.
     """
 
     motion: Motion | None
@@ -69,6 +70,7 @@ class Step:
     reduced: bool = False
     outputs: dict[int, tuple[np.ndarray, np.ndarray]] = field(default_factory=dict)
     still: Prediction | None = None
+    continuous: bool = False
 
 
 class LivePredictor:
@@ -163,6 +165,7 @@ class LivePredictor:
         framed = self.predictor.prepare(frame, self._field)
         if not self._smooth:
             return Step(None, framed, as_still=True)
+        continuous = motion is not None
         if motion is None or field is None or self._field.box != field.box:
             motion = None
             self._motion.restart(picture.thumbnail(self._field.box, size))
@@ -170,7 +173,7 @@ class LivePredictor:
         count, self._keyframes = self._keyframes, self._keyframes + 1
         checked = self._network is not None and count in _CHECKED_KEYFRAMES
         views = [count % self._views] if motion and step < _SPARSE_SECONDS and not checked else range(self._views)
-        return Step(motion, framed, views, checked, self._motion.keyframe)
+        return Step(motion, framed, views, checked, self._motion.keyframe, continuous=continuous)
 
     def infer(self, steps: Sequence[Step]) -> None:
         """Run the network for steps that hold `batch_size` keyframes at most. Any thread may, in any order."""

@@ -97,6 +97,10 @@ def _averaged(keyframes: Iterable[_Keyframe]) -> Iterator[_Keyframe]:
             keyframe.ahead = following.step.motion.reversed(step.thumbnail)
             if step.motion or not step.as_still:
                 keyframe.shown = blend(keyframe.shown, following.own, keyframe.ahead, _NEXT_WEIGHT)
+        if following and following.step.continuous and following.own.withheld and 0 not in step.outputs:
+            keyframe.shown = replace(
+                keyframe.shown, mark=following.own.mark, withheld=True
+            )  # its features were borrowed
         yield keyframe
 
 
@@ -104,10 +108,10 @@ def _between(keyframe: _Keyframe, following: _Keyframe | None, motion: Motion, s
     """The prediction `share` of the way to the next keyframe. A pixel leans on the one that shows the same thing."""
     if keyframe.shown.withheld:
         return keyframe.shown
+    if following and following.step.continuous and following.shown.withheld:
+        return following.shown  # it is not known at which frame the camera left the body
     other = None
     if following and keyframe.ahead and following.step.thumbnail is not None:
-        if following.shown.withheld:  # it is not known at which frame the camera left the body
-            return following.shown
         onward = motion.onward(keyframe.ahead.flow, following.step.thumbnail)
         later = share * onward.match
         other = onward, following.shown.scores, later / (later + (1 - share) * motion.match + 1e-3)

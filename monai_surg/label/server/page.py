@@ -131,6 +131,8 @@ def frame_routes(loop: Loop) -> APIRouter:
     def mark(name: str, mark: Annotated[Literal["skipped", "not_surgery", "none"], Body(embed=True)]) -> Any:
         if mark == "not_surgery":
             studies.take_out(name)
+            if (running := loop.trainer.running()) and running.automatic:  # it may miss the frame, and fail
+                loop.trainer.labels_changed()
         else:
             studies.put_back(name)
             studies.frame(name)

@@ -8,12 +8,18 @@ import pytest
 
 from monai_surg.data import HeldOutFrames, Record, assign_splits, check_data, read_catalogue, select_data, survey
 from monai_surg.data.checks.findings import check_for_training, examine
+from monai_surg.data.checks.signatures import describe_frame
 from monai_surg.data.unlabelled import read_unlabelled
 from monai_surg.errors import UserError
 from monai_surg.media.video_writer import write_video
 from tests import exports
 from tests.exports import KEYS, save, text
 from tests.videos import encode
+
+
+def refuse_copy(index, record, pixels):
+    if leak := index.find(record, describe_frame(pixels).signatures):
+        raise UserError(leak.message())
 
 
 def scope(pixels):
@@ -78,9 +84,9 @@ def test_a_copy_in_unlabelled_video_is_caught_when_it_is_used(root, tmp_path, mo
     assert check_for_training(catalogue, read_unlabelled(tmp_path / "new.mp4")).pixels["video01/f0"]["liver"] > 0
 
     index = HeldOutFrames(record for record in catalogue.records if record.split == "val")
-    index.refuse_copy(raw[0], view(20).transpose(2, 0, 1))
+    refuse_copy(index, raw[0], view(20).transpose(2, 0, 1))
     with pytest.raises(UserError, match=r"other\.mp4.*video03"):
-        index.refuse_copy(raw[1], cv2.resize(view(4)[:, 40:261], (224, 128)).transpose(2, 0, 1))
+        refuse_copy(index, raw[1], cv2.resize(view(4)[:, 40:261], (224, 128)).transpose(2, 0, 1))
 
 
 def test_a_renamed_video_is_caught_before_training(root, tmp_path):
@@ -94,9 +100,9 @@ def test_the_index_finds_every_copy_and_nothing_else(tmp_path):
     records = [Record(str(n), "p", save(tmp_path / f"{n}.bmp", exports.picture(n))) for n in range(150)]
     index, stranger = HeldOutFrames(records), Record("x", "x", Path("x.png"))
     for seed in range(150):
-        index.refuse_copy(stranger, exports.picture(seed + 150).transpose(2, 0, 1))
+        refuse_copy(index, stranger, exports.picture(seed + 150).transpose(2, 0, 1))
         with pytest.raises(UserError, match=rf"\W{seed}\.bmp"):
-            index.refuse_copy(stranger, exports.picture(seed, (48, 80)).transpose(2, 0, 1))
+            refuse_copy(index, stranger, exports.picture(seed, (48, 80)).transpose(2, 0, 1))
 
 
 @pytest.mark.parametrize("clip", ["video17_01563", "video27_00640", "video52_00160"])

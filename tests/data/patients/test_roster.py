@@ -291,3 +291,17 @@ def test_dicom_files_with_one_patient_id(tmp_path):
     assert patients(tmp_path / "data") == "IM0 IM0 IM2 IM3"
     dicom(tmp_path / "raw" / "IM9.dcm", 20, "H4711")
     assert not select_data(tmp_path / "data", unlabelled_dir=tmp_path / "raw", val_patients="IM0").unlabelled
+
+
+@pytest.mark.parametrize("where", ["data", "videos"])
+def test_a_test_patient_of_the_table_who_has_only_raw_video_is_not_trained_on(dataset, tmp_path, where):
+    data = shutil.copytree(dataset, tmp_path / "data")
+    encode(tmp_path / "videos" / "case09.mp4", [picture(90, (48, 80))] * 2, rate=1)
+    (tmp_path / where / "patients.csv").write_text("file,patient,split\n../videos/case09.mp4,case09,test\n")
+    if where == "videos":
+        with pytest.raises(UserError, match="holds out 'case09'"):
+            select_data(data, unlabelled_dir=tmp_path / "videos")
+        (data / "split.json").write_text(
+            '{"test": ["case09"], "val": ["patient04"], "train": ["patient00", "patient01", "patient02", "patient03"]}'
+        )
+    assert all(record.frame is None for record in select_data(data, unlabelled_dir=tmp_path / "videos").unlabelled)

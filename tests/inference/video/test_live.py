@@ -11,7 +11,7 @@ from monai_surg.inference import LivePredictor, ModelSpec, Predictor
 from monai_surg.inference.runtimes import LoadedNetwork
 from monai_surg.inference.video.recorded import predict_recorded
 from monai_surg.media.crop import Crop
-from monai_surg.media.field_of_view import FieldTracker
+from monai_surg.media.field_of_view import FieldTracker, find_field
 from monai_surg.media.picture import Picture
 from monai_surg.media.screening import Mark
 
@@ -182,3 +182,29 @@ def test_a_gpu_gets_batches_and_the_same_result():
     batched = recorded(two_views(calls, 0.7, "cuda"), frames)
     assert means(batched) == means(recorded(two_views([], 0.7), frames))
     assert max(count for view, _, count in calls if view is not None) > 1
+
+
+@pytest.mark.parametrize("leaves_at", range(8, 32, 3))
+@pytest.mark.parametrize("field_changes", [False, True])
+def test_no_frame_of_a_recording_is_shown_after_the_camera_has_left_the_body(leaves_at, field_changes):
+    """Only the first view's features tell, and a mark in one corner stands for what they would see."""
+    frames = [texture(0).copy() for _ in range(60)]
+    for frame in frames[leaves_at:]:
+        frame[2, 40:46, 70:76] = 255
+
+    def outside(pixels):
+        return pixels[..., 2, :, :].max() > 200
+
+    def runtime(pixels):
+        return constant(pixels, 0.9), np.full((len(pixels), 1), float(outside(pixels)))
+
+    predictor = model(LoadedNetwork("toy", lambda *_: runtime, 2, torch.device("cpu")))
+    predictor.judge = lambda pixels, features: Mark.NOT_SURGERY if features[0] else Mark.FAMILIAR
+
+    def fields(frame):
+        return find_field(frame, Crop.parse("0,0,156,96") if field_changes and outside(frame) else Crop())
+
+    timed = ((Picture(frame), 0.04 * index) for index, frame in enumerate(frames))
+    withheld = [each.withheld for each in predict_recorded(predictor, timed, fields=fields)]
+    assert all(withheld[leaves_at:])
+    assert not withheld[0]
