@@ -21,6 +21,7 @@ _GRID = 320  # the longer side at which changes are compared
 _PRIOR = 4.0  # the logit with which SAM is told of the present outline
 _REDRAWN = 0.12  # of the longer side: how far from a click an edge may also move the other way
 _RULED_OUT = -5.0  # the log-odds below which a model is taken to be right that a pixel is not of a class
+_DOUBTED = 0.25  # the predicted IoU by which a first click's mask may trail SAM's best
 _SMALLEST_BOX = 3
 _SPECK = 0.0004  # of the picture: a smaller hole or island in what SAM gives is noise
 
@@ -204,8 +205,10 @@ class _Question:
                 )
         opposite = [other._replace(positive=False) for other in earlier if other.positive != click.positive]
         thing = self._clicker.decode(self._picture, [click._replace(positive=True), *opposite[-3:]])
+        unguided = not answers and self._model is None  # SAM's own opinion of its masks is then the best evidence
         for index, (logits, score) in enumerate(zip(*thing, strict=True)):
-            answers.append((_smooth(logits, self._shape), 1.1 * score - 1 + 0.1 * (index == 0), False, index < 2))
+            if not (unguided and score < thing.scores.max() - _DOUBTED):
+                answers.append((_smooth(logits, self._shape), 1.1 * score - 1 + 0.1 * (index == 0), False, index < 2))
         yield from answers
         if self._model is not None:
             yield answers[0][0] + 0.7 * self._model, answers[0][1] + 0.6, False, True
