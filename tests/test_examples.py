@@ -59,7 +59,7 @@ def test_the_architectures_new_method_is_one_class_and_one_entry(dataset, tmp_pa
     code, entry = (re.search(rf"```{kind}\n(.*?)```", page, re.DOTALL)[1] for kind in ("python", "yaml"))
     (tmp_path / "my_methods.py").write_text(code)
     monkeypatch.syspath_prepend(tmp_path)
-    settings = {"method": "entropy", "whole_frames": 0, "cutmix": 0, **yaml.safe_load(entry)}
+    settings = {"method": "entropy", "whole_frames": 0, **yaml.safe_load(entry)}
     run = train(**tiny("surgical_anatomy", dataset, tmp_path / "run", **settings))
     assert "train/entropy" in (run.folder / "private" / "tracking.jsonl").read_text()
     assert run.training["unlabelled_frames_used"] == 8

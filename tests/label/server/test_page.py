@@ -117,6 +117,9 @@ class User:
             session.send(
                 "Input.dispatchTouchEvent", {"type": "touchMove" if index else "touchStart", "touchPoints": touches}
             )
+        self.page.wait_for_timeout(
+            150
+        )  # lifted at speed, it would be a fling, and Chromium spends the next tap on that
         session.send("Input.dispatchTouchEvent", {"type": "touchEnd", "touchPoints": []})
 
     def drag(self, start, end):
