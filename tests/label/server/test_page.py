@@ -96,7 +96,10 @@ class User:
 
     def press(self, name, role="button"):
         target = self.page.get_by_role(role, name=name).first
+        tool = target.get_attribute("data-tool")
         target.tap() if self.touch else target.click()
+        if tool:  # a tap's click comes a moment after the finger lifts
+            expect(target).to_have_attribute("aria-pressed", "true")
 
     def on_screen(self, x, y):
         """Where a point lies while the frame's field of view is fitted to the stage."""
@@ -119,7 +122,7 @@ class User:
             )
         self.page.wait_for_timeout(
             150
-        )  # lifted at speed, it would be a fling, and Chromium spends the next tap on that
+        )  # a finger that lifts at speed makes a fling
         session.send("Input.dispatchTouchEvent", {"type": "touchEnd", "touchPoints": []})
 
     def drag(self, start, end):
