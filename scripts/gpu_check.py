@@ -25,10 +25,10 @@ DEVICE = choose_device()
 GPU = DEVICE.type == "cuda"
 COMMAND = [sys.executable, "-c", "from monai_surg.cli.main import main; main()"]
 FRAME_SIZE = (480, 854) if GPU else (120, 214)
-STEPS = 200 if GPU else 40
+STEPS = 200 if GPU else 100
 SMALL_RECIPE = {"weights": "none"} | ({} if GPU else {"depth": 3, "height": 84})
 BUNDLES = {
-    "surgical_anatomy": {"passes": 0, **SMALL_RECIPE},
+    "surgical_anatomy": {"passes": 20 if GPU else 3, **SMALL_RECIPE},  # unlabelled frames join past the middle
     "liver_mean_teacher": {},
     "critical_structures": {"weights": "none"} | ({} if GPU else {"height": 64}),
 }
@@ -55,7 +55,7 @@ def train(bundle: str, out: str, **settings: object) -> Iterator[str]:
 
 def resume_after_sigterm() -> Iterator[str]:
     """Signal the whole process group, as torchrun and Slurm do, once the first losses have been logged."""
-    steps, journal = 5 * STEPS, Path("resumed", "private", "tracking.jsonl")
+    steps, journal = 1000 if GPU else 300, Path("resumed", "private", "tracking.jsonl")
     command = train_command("liver_mean_teacher", "resumed", steps, height=64, batch_size=8 if GPU else 2)
     with subprocess.Popen(command, start_new_session=True) as process:
         while process.poll() is None and not (journal.exists() and "train/loss" in journal.read_text()):

@@ -35,7 +35,7 @@ def train(
 
 @options.with_settings(leaving_out=("classes", "labelled_fraction", "init"))
 def distil(run: RunFolder, settings: dict[str, Any], as_json: Json = False) -> None:
-    """Train a small real-time student on a run's predictions."""
+    """Train a smaller, faster student on a run's predictions."""
     from monai_surg.inference import open_run
 
     teacher = open_run(run)

@@ -120,9 +120,7 @@ class User:
             session.send(
                 "Input.dispatchTouchEvent", {"type": "touchMove" if index else "touchStart", "touchPoints": touches}
             )
-        self.page.wait_for_timeout(
-            150
-        )  # a finger that lifts at speed makes a fling
+        self.page.wait_for_timeout(150)  # a finger that lifts at speed makes a fling
         session.send("Input.dispatchTouchEvent", {"type": "touchEnd", "touchPoints": []})
 
     def drag(self, start, end):
