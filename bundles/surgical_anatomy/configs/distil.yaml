@@ -1,4 +1,4 @@
-# Apply after train.yaml: a real-time student learns a finished run's soft labels, besides the true ones.
+# Apply after train.yaml: a smaller student learns a finished run's soft labels, besides the true ones.
 teacher_run: null
 method: distillation
 real_time: true
