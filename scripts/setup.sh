@@ -6,9 +6,16 @@ cd "$(dirname "$0")/.."
 
 extras="${1:-}"
 stamp=".venv/installed-${extras:-base}"
+if ! cmp -s .python-version .venv/made-for; then
+    python="${PYTHON:-python$(cat .python-version)}"
+    if ! "$python" -c "" 2> /dev/null; then
+        echo "$python was not found. Install Python $(cat .python-version), or set PYTHON to its path." >&2
+        exit 1
+    fi
+    "$python" -m venv --clear .venv
+fi
 if ! cmp -s pyproject.toml "$stamp"; then
-    # Until an install has finished, start afresh: the last try may have had the wrong Python.
-    compgen -G ".venv/installed-*" > /dev/null || "${PYTHON:-python3}" -m venv --clear .venv
     .venv/bin/python -m pip install --editable ".${extras:+[$extras]}"
     cp pyproject.toml "$stamp"
+    cp .python-version .venv/made-for  # only now: an install that failed may have had the wrong Python
 fi
