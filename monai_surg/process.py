@@ -1,6 +1,8 @@
 """Lasting changes to the process. A command makes them; a call from a notebook or another program never does."""
 
+import atexit
 import ctypes
+import gc
 import logging
 import os
 import platform
@@ -10,14 +12,21 @@ from monai_surg.progress import show_messages
 
 _NO_TELEMETRY = {"MLFLOW_DISABLE_TELEMETRY": "true", "ORT_DISABLE_TELEMETRY": "1", "HF_HUB_DISABLE_TELEMETRY": "1"}
 _M_TRIM_THRESHOLD, _M_MMAP_MAX = -1, -4
+_RARE_FULL_COLLECTIONS = (2000, 10, 1000)
 _is_command = False
 
 
 def start_command() -> None:
-    """Take over a process that exists to run one command: print messages, and switch the libraries' telemetry off."""
+    """Take over a process that exists to run one command: print messages, and switch the libraries' telemetry off.
+
+    PyTorch and MONAI import a million objects that live to the end. The garbage collector would go through them all
+    many times while they load and again on exit, so its full collections are made rare.
+    """
     global _is_command
     _is_command = True
     os.environ.update(_NO_TELEMETRY | {name: os.environ[name] for name in _NO_TELEMETRY.keys() & os.environ.keys()})
+    gc.set_threshold(*_RARE_FULL_COLLECTIONS)
+    atexit.register(gc.freeze)
     show_messages()
 
 

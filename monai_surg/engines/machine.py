@@ -11,6 +11,7 @@ from torch import nn
 
 from monai_surg.data.hashing import digest
 from monai_surg.files import cache_folder, read_json, write_json
+from monai_surg.networks.device import autocast
 from monai_surg.process import keep_freed_memory
 
 _PROBE_FRAMES = 2
@@ -28,12 +29,6 @@ def tuned_for_training(device: torch.device) -> Iterator[None]:
             torch.backends.cudnn.benchmark = True
             torch.set_float32_matmul_precision("high")
         yield
-
-
-def autocast(device: torch.device, precision: torch.dtype) -> torch.autocast:
-    """A context in which a network computes in `precision`."""
-    reduced = precision != torch.float32
-    return torch.autocast(device.type, precision if reduced else None, enabled=reduced)
 
 
 def faster_precision(network: nn.Module, size: tuple[int, ...], batch_size: int) -> str:

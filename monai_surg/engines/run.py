@@ -90,8 +90,9 @@ def run_training(
             frames = sum(count for _, count in last.batches.sources) // distributed.world_size()
             precision = faster_precision(last.network, tuple(window or dataset.size), frames)
         if not output.finished:
-            _prepare(stages, dataset, validator, scored, budget, resuming=checkpoints.path.exists())
+            _prepare(stages, dataset, validator, scored, budget, precision, resuming=checkpoints.path.exists())
         precision = stack.enter_context(output.claim(settings, {"precision": precision}))["precision"]
+        validator.precision = getattr(torch, precision)
         stack.enter_context(checkpoints.catching_signals())
         if output.finished:
             logger.info(f"{output.path} has already finished.")
@@ -110,7 +111,7 @@ def run_training(
                 reserve_first_rows(tracker)
             save_datalist(data.catalogue(), output.private / "datalist.json")
             dataset.cache.trim()
-        _train(stages, budget, getattr(torch, precision), tracker, checkpoints)
+        _train(stages, budget, validator.precision, tracker, checkpoints)
         validator.learn(scored[ship], dataset)
         scores = validator.score(scored, validator.records)
         result = scores.get(ship)
@@ -157,6 +158,7 @@ def _prepare(
     validator: Validator,
     scored: Mapping[str, Any],
     budget: Budget,
+    precision: str,
     *,
     resuming: bool,
 ) -> None:
@@ -167,7 +169,7 @@ def _prepare(
         stage.fill_cache(deadline)
     if math.isfinite(budget.seconds):
         validator.reserve(budget, scored)
-        budget.reserve += seconds_to_learn(next(iter(scored.values())), labelled)
+        budget.reserve += seconds_to_learn(next(iter(scored.values())), labelled, getattr(torch, precision))
         if not resuming:
             budget.require_time_to_train()
 

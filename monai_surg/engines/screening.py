@@ -17,9 +17,9 @@ from monai_surg.data.patients.splits import by_patient, evenly
 from monai_surg.data.pseudo_labels import PseudoLabelledFrames
 from monai_surg.engines.trainer import StepTrainer
 from monai_surg.inference.familiarity import SAMPLE, Describe, Familiarity, passes_to_learn
+from monai_surg.inference.runtimes import TorchRuntime
 from monai_surg.media.framing import resize
 from monai_surg.media.screening import screen, thumbnail
-from monai_surg.networks.features import logits_and_features
 
 _SMALL = (112, 112)  # whole patches of 8, 14 and 16 pixels
 _SAME_COLOURS = 0.93  # the Bhattacharyya coefficient of two histograms, which no picture that is not surgery reached
@@ -36,30 +36,22 @@ def sample_of(dataset: CachedFrames, count: int = SAMPLE) -> tuple[list[np.ndarr
     return [dataset.image(record) for record in records], [record.patient for record in records]
 
 
-def describer(network: nn.Module) -> Describe:
+def describer(network: nn.Module, precision: torch.dtype = torch.float32) -> Describe:
     """Return the function that gives a network's features of one input, in evaluation mode."""
-
-    def describe(pixels: np.ndarray) -> np.ndarray:
-        training = network.training
-        try:
-            with torch.inference_mode():
-                image = torch.from_numpy(pixels[None].copy()).to(next(network.parameters()).device) / 255
-                return logits_and_features(network.eval(), image, 0)[1][0].cpu().numpy()
-        finally:
-            network.train(training)
-
-    return describe
+    runtime = TorchRuntime(network, 0, precision=precision)
+    return lambda pixels: runtime(pixels[None].copy())[1][0]
 
 
-def learn_familiarity(network: nn.Module, labelled: CachedFrames) -> Familiarity:
+def learn_familiarity(network: nn.Module, labelled: CachedFrames, precision: torch.dtype) -> Familiarity:
     """Learn what the labelled frames look like to a trained network. Every process gets the first one's answer."""
-    own = Familiarity.learn(describer(network), *sample_of(labelled)) if distributed.is_rank_zero() else Familiarity()
+    describe = describer(network, precision)
+    own = Familiarity.learn(describe, *sample_of(labelled)) if distributed.is_rank_zero() else Familiarity()
     return distributed.all_gather(own)[0]
 
 
-def seconds_to_learn(network: nn.Module, labelled: CachedFrames) -> float:
+def seconds_to_learn(network: nn.Module, labelled: CachedFrames, precision: torch.dtype) -> float:
     """About how long `learn_familiarity` will take."""
-    describe, picture = describer(network), labelled.image(labelled.data[0])
+    describe, picture = describer(network, precision), labelled.image(labelled.data[0])
     passes = passes_to_learn(min(len(labelled), SAMPLE)) if describe(picture).size else 0
     return distributed.all_reduce_max(1.2 * passes * min(timeit.repeat(lambda: describe(picture), number=1, repeat=2)))
 

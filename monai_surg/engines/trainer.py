@@ -14,7 +14,7 @@ from torch.optim import Optimizer
 from monai_surg import distributed
 from monai_surg.data.sampling import StepBatches
 from monai_surg.engines.budget import Budget, StageClock
-from monai_surg.engines.machine import autocast
+from monai_surg.networks.device import autocast
 from monai_surg.transforms.batch import Draws
 
 Batch = dict[str, Any]

@@ -4,6 +4,7 @@ import logging
 import time
 from collections.abc import Mapping, Sequence
 from dataclasses import replace
+from functools import partial
 from typing import Any
 
 import pandas as pd
@@ -38,6 +39,9 @@ class Validator(Evaluator):
         dataset: the validation frames.
         spec: how frames enter the networks and how outputs become masks.
         val_handlers: Ignite handlers.
+
+    Attributes:
+        precision: of previews and of `learn`. A score in full is always in float32, as `evaluate` gives it.
     """
 
     state: Any
@@ -53,28 +57,33 @@ class Validator(Evaluator):
         super().__init__(device, (), epoch_length=1, val_handlers=val_handlers, decollate=False)
         self.records: Sequence[Record] = dataset.data
         self.spec = spec
+        self.precision = torch.float32
         self._learnt: nn.Module | None = None
 
     def learn(self, network: nn.Module, labelled: CachedFrames) -> None:
         """Add to `spec` what the frames look like to the finished network, which is from now on scored with that."""
-        self.spec, self._learnt = replace(self.spec, familiarity=learn_familiarity(network, labelled)), network
+        familiarity = learn_familiarity(network, labelled, self.precision)
+        self.spec, self._learnt = replace(self.spec, familiarity=familiarity), network
 
-    def score(self, networks: Mapping[str, nn.Module], records: Sequence[Record]) -> dict[str, Scores]:
+    def score(
+        self, networks: Mapping[str, nn.Module], records: Sequence[Record], *, rough: bool = False
+    ) -> dict[str, Scores]:
         """Return each network's scores. They are also published in `state.metrics`, under the network's name.
 
-        With no records, as under `all_patients`, there are none.
+        With no records, as under `all_patients`, there are none. `rough` takes one view, in `precision`.
         """
         self.state.scores, self.state.metrics, self.state.epoch_length = {}, {}, len(networks)
-        self.data_loader = [(name, network, records) for name, network in networks.items()]
+        runtime = partial(TorchRuntime, view=0, precision=self.precision) if rough else TorchRuntime
+        self.data_loader = [(name, runtime(network), records) for name, network in networks.items()]
         if records:
             self.run()
         return self.state.scores
 
     def _iteration(self, engine: Any, batchdata: Any) -> dict[str, Scores]:
-        name, network, records = batchdata
+        name, runtime, records = batchdata
         own = distributed.partition(records)
-        spec = self.spec if network is self._learnt else replace(self.spec, familiarity=None)
-        parts = distributed.all_gather(evaluate(Predictor(TorchRuntime(network), spec), own) if own else None)
+        spec = self.spec if runtime.network is self._learnt else replace(self.spec, familiarity=None)
+        parts = distributed.all_gather(evaluate(Predictor(runtime, spec), own) if own else None)
         found = [part for part in parts if part]
         frames = pd.concat([part.frames for part in found], ignore_index=True)
         scores = self.state.scores[name] = replace(found[0], frames=frames)
@@ -104,8 +113,8 @@ class Validator(Evaluator):
         budget.reserve += a_frame * len(affordable)
 
     def preview(self, networks: Mapping[str, nn.Module], frames: int) -> dict[str, float]:
-        """Return the Dice and IoU of each network on about `frames` frames."""
-        self.score(networks, spread(self.records, frames))
+        """Return the rough Dice and IoU of each network on about `frames` frames."""
+        self.score(networks, spread(self.records, frames), rough=True)
         return {key: value for key, value in self.state.metrics.items() if key.endswith(("/dice", "/iou"))}
 
 

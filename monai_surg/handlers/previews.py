@@ -23,13 +23,23 @@ class Previews:
         interval: the share of the budget between two previews.
         frames: how many frames to score.
         at_end: score after the last step too, for a stage whose network is not the one that the run scores in full.
+        first_step: before this step there is nothing to see, and a preview would take longer than the training.
     """
 
-    def __init__(self, validator: Previewer, *, interval: float = 0.25, frames: int = 24, at_end: bool = False) -> None:
+    def __init__(
+        self,
+        validator: Previewer,
+        *,
+        interval: float = 0.25,
+        frames: int = 24,
+        at_end: bool = False,
+        first_step: int = 0,
+    ) -> None:
         self.validator = validator
         self.interval = interval
         self.frames = frames
         self.at_end = at_end
+        self.first_step = first_step
         self._progress = 0.0
 
     def attach(self, engine: Engine) -> None:
@@ -41,7 +51,8 @@ class Previews:
 
     def __call__(self, trainer: Any) -> None:
         progress = progress_of(trainer)
-        if self.at_end if progress >= 1 else crossed(self._progress, progress, self.interval):
+        due = crossed(self._progress, progress, self.interval) and trainer.state.iteration >= self.first_step
+        if self.at_end if progress >= 1 else due:
             networks = getattr(trainer, "networks", None) or {"student": trainer.network}
             scores = self.validator.preview(networks, self.frames)
             trainer.state.metrics.update({f"preview/{key}": value for key, value in scores.items()})

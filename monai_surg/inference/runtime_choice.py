@@ -96,7 +96,8 @@ def _load_network(run: Run, runtime: str, device: torch.device, trust: bool, thr
     network = run.network(device=str(device), trust=trust)
 
     def build_eager(view: int | None, reduced: bool) -> Runtime:
-        return TorchRuntime(network, view, half=reduced and device.type == "cuda")
+        half = reduced and device.type == "cuda"
+        return TorchRuntime(network, view, precision=torch.float16 if half else torch.float32)
 
     return LoadedNetwork("torch", build_eager, view_count(network), device)
 

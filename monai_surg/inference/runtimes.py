@@ -13,6 +13,7 @@ import numpy as np
 import torch
 from torch import nn
 
+from monai_surg.networks.device import autocast
 from monai_surg.networks.features import logits_and_features
 
 Output = np.ndarray | tuple[np.ndarray, np.ndarray]
@@ -35,18 +36,18 @@ class TorchRuntime:
     Args:
         network: maps RGB in 0..1 to logits.
         view: the one view to run, or None for the mean of all.
-        half: whether to compute in float16.
+        precision: what to compute in.
     """
 
-    def __init__(self, network: nn.Module, view: int | None = None, *, half: bool = False) -> None:
+    def __init__(self, network: nn.Module, view: int | None = None, *, precision: torch.dtype = torch.float32) -> None:
         self.network = network
-        self._view, self._half = view, half
+        self._view, self._precision = view, precision
 
     def __call__(self, pixels: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
         training, device = self.network.training, next(self.network.parameters()).device
         self.network.eval()
         try:
-            with torch.inference_mode(), torch.autocast(device.type, torch.float16, enabled=self._half):
+            with torch.inference_mode(), autocast(device, self._precision):
                 batch = torch.from_numpy(pixels).to(device).contiguous(memory_format=torch.channels_last) / 255
                 logits, features = logits_and_features(self.network, batch, self._view)
                 return logits.float().contiguous().softmax(1).cpu().numpy(), features.float().cpu().numpy()

@@ -59,3 +59,9 @@ def _fault(device: str) -> str | None:
     except (RuntimeError, AssertionError, ImportError) as error:
         return str(error).strip().partition("\n")[0].rstrip(".")
     return None
+
+
+def autocast(device: torch.device, precision: torch.dtype) -> torch.autocast:
+    """A context in which a network computes in `precision`."""
+    reduced = precision != torch.float32
+    return torch.autocast(device.type, precision if reduced else None, enabled=reduced)

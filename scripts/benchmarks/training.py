@@ -69,9 +69,10 @@ def _ours(bundle: str, data: Path, out: Path, options: dict[str, Any]) -> tuple[
 
 def _bare_step_times(student: torch.nn.Module, used: dict[str, Any]) -> list[float]:
     """Student, teacher, optimiser and EMA on a tensor that is already there, with next to no loss."""
-    from monai_surg.engines.machine import autocast, tuned_for_training
+    from monai_surg.engines.machine import tuned_for_training
     from monai_surg.handlers import EmaTeacher, frozen_copy
     from monai_surg.networks import freeze_early_layers
+    from monai_surg.networks.device import autocast
 
     if "recipe.frozen" in used:
         freeze_early_layers(student, used["recipe.frozen"])

@@ -127,7 +127,7 @@ def test_reduced_precision_is_close_and_not_the_same(two_views, view):
     """The float16 paths are a GPU's. Here a CPU runs them, with a batch as a GPU would get."""
     network, pixels = open_run(two_views).network(), probe_frames(3, (96, 144))
     expected, model = runtimes.TorchRuntime(network, view)(pixels)[0], to_onnx(network, (96, 144))
-    candidates = [runtimes.TorchRuntime(network, view, half=True)]
+    candidates = [runtimes.TorchRuntime(network, view, precision=torch.float16)]
     for reduce in (quantise, to_float16):
         graph = network_graph(model, ["batch", 3, 96, 144], view)
         size = graph.ByteSize()

@@ -116,7 +116,7 @@ train:
       loss: "@loss"
       interval: "@val_interval"
       seconds: "$@budget.part(0.01)"
-    - {_target_: monai_surg.handlers.Previews, validator: "@validate#evaluator", interval: "@val_interval", frames: 12}
+    - {_target_: monai_surg.handlers.Previews, validator: "@validate#evaluator", interval: "@val_interval", frames: 12, first_step: 50}
     - {_target_: monai_surg.handlers.Reporter, tracker: "@tracker"}
   trainer:
     _target_: monai_surg.engines.StepTrainer
