@@ -3,9 +3,12 @@
 import atexit
 import ctypes
 import gc
+import importlib
 import logging
 import os
 import platform
+import sys
+import threading
 import time
 
 from monai_surg.progress import show_messages
@@ -26,8 +29,27 @@ def start_command() -> None:
     _is_command = True
     os.environ.update(_NO_TELEMETRY | {name: os.environ[name] for name in _NO_TELEMETRY.keys() & os.environ.keys()})
     gc.set_threshold(*_RARE_FULL_COLLECTIONS)
-    atexit.register(gc.freeze)
+    atexit.register(_skip_last_collections)
     show_messages()
+
+
+def _skip_last_collections() -> None:
+    """Leave what is still alive to the operating system. C++ extensions would list it all as leaks on stderr."""
+    gc.freeze()
+    os.dup2(os.open(os.devnull, os.O_WRONLY), 2)
+
+
+def import_monai() -> None:
+    """In a command, import MONAI without the text models that it would load from `transformers`: a fifth of its time.
+
+    That library is hidden meanwhile, so this is not done where another thread might need it.
+    """
+    if _is_command and threading.active_count() == 1 and "transformers" not in sys.modules:
+        sys.modules["transformers"] = None  # type: ignore[assignment]
+        try:
+            importlib.import_module("monai")
+        finally:
+            del sys.modules["transformers"]
 
 
 def command_started() -> float:

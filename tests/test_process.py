@@ -41,3 +41,17 @@ def test_a_budget_starts_with_python_and_not_with_the_script_that_ended_in_exec(
         ["sh", "-c", 'sleep 1; exec "$0" -c "$1"', sys.executable, code], capture_output=True, check=True
     )
     assert before + 1 <= float(done.stdout) <= time.time()
+
+
+def test_a_command_skips_monais_text_models_and_can_still_load_sam():
+    code = """
+import sys
+from monai_surg import process
+process.start_command()
+process.import_monai()
+assert "monai.engines" in sys.modules and "transformers" not in sys.modules
+from transformers import Sam2Config
+sys.exit("the last word")
+"""
+    done = subprocess.run([sys.executable, "-c", code], capture_output=True, text=True, check=False)
+    assert done.stderr == "the last word\n"

@@ -2,6 +2,7 @@
 
 import itertools
 import logging
+import math
 from collections import Counter
 from collections.abc import Generator, Sequence
 from contextlib import closing, nullcontext
@@ -70,6 +71,8 @@ class StepBatches:
         batch_size: the frames in a step, over all processes.
         unlabelled_share: the part of `batch_size` that is unlabelled, when there are unlabelled frames.
         on_top: whether the unlabelled frames come on top of `batch_size` labelled ones instead.
+        unlabelled_per_step: if given, `batch_size` labelled frames come with this many unlabelled ones on average, so
+            1/8 is one in every eighth step. Every process gets the same ones.
         balance: 0 draws every frame equally often, and 1 every patient.
         seed: decides every draw.
 
@@ -85,16 +88,21 @@ class StepBatches:
         batch_size: int,
         unlabelled_share: float = 0.5,
         on_top: bool = False,
+        unlabelled_per_step: float | None = None,
         balance: float = 0,
         seed: int = 0,
     ) -> None:
-        extra = round(batch_size * unlabelled_share) if unlabelled and unlabelled.data else 0
+        self._shared_pool = unlabelled_per_step is not None
+        extra = round(batch_size * unlabelled_share) if unlabelled and unlabelled.data and not self._shared_pool else 0
         own = batch_size if on_top else max(batch_size - extra, 1)
         processes = distributed.world_size()
         if own % processes or extra % processes:
             own, extra = (count + -count % processes for count in (own, extra))
             logger.info(f"To divide among the processes, a batch is {own} labelled and {extra} unlabelled frames.")
-        self.sources = [(labelled, own), *([(unlabelled, extra)] if unlabelled and extra else [])]
+        self.frames_per_process = (own + extra) // processes
+        self.sources: list[tuple[Frames, float]] = [(labelled, own)]
+        if unlabelled and unlabelled.data and (rate := unlabelled_per_step or extra):
+            self.sources.append((unlabelled, rate))
         self.balance = balance
         self.seed = seed
         self.unlabelled_used: set[str] = set()
@@ -116,13 +124,17 @@ class StepBatches:
         sources = [(frames, count) for frames, count in self.sources[: 1 + unlabelled] if frames.data]
         orders = [Order(self._weights(frames.data), (self.seed, source)) for source, (frames, _) in enumerate(sources)]
 
+        def positions(source: int, step: int) -> Sequence[int]:
+            due = range(math.ceil(step * sources[source][1]), math.ceil((step + 1) * sources[source][1]))
+            return due if source and self._shared_pool else distributed.partition(due)
+
         def draw(step: int) -> list[_Pick]:
             return [
                 _Pick(
                     source, orders[source][at], np.random.SeedSequence([self.seed, source, at, 1]).generate_state(1)[0]
                 )
-                for source, (_, count) in enumerate(sources)
-                for at in distributed.partition(range(step * count, (step + 1) * count))
+                for source in range(len(sources))
+                for at in positions(source, step)
             ]
 
         def read(picks: list[_Pick]) -> list[tuple[_Pick, dict[str, Tensor]]]:

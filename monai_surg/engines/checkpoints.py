@@ -21,7 +21,7 @@ from monai_surg.handlers.report import not_finite
 
 logger = logging.getLogger(__name__)
 
-_FORMAT_VERSION = 1
+_FORMAT_VERSION = 2
 _SAVE = 1  # below the number of either signal
 
 
@@ -61,7 +61,14 @@ class Checkpoints:
             if saved["format_version"] > _FORMAT_VERSION:
                 raise UserError(f"{self.path} was written by a newer monai-surg. Upgrade to resume it.")
             for stage, state in zip(self.stages, saved["stages"], strict=False):
-                stage.restore(state)
+                try:
+                    stage.restore(state)
+                except ValueError as error:  # the optimiser's groups
+                    run = self.path.parents[1]
+                    raise UserError(
+                        f"{run} cannot be resumed, because the recipe has changed. Start from its weights in a new "
+                        f"folder with --init {run}."
+                    ) from error
             self.budget.started -= saved["seconds"]
             logger.info(f"Resuming after step {sum(stage.state.iteration for stage in self.stages)}.")
 

@@ -87,8 +87,7 @@ def run_training(
     with ExitStack() as stack:
         stack.enter_context(tuned_for_training(device))
         if precision == "auto":
-            frames = sum(count for _, count in last.batches.sources) // distributed.world_size()
-            precision = faster_precision(last.network, tuple(window or dataset.size), frames)
+            precision = faster_precision(last.network, tuple(window or dataset.size), last.batches.frames_per_process)
         if not output.finished:
             _prepare(stages, dataset, validator, scored, budget, precision, resuming=checkpoints.path.exists())
         precision = stack.enter_context(output.claim(settings, {"precision": precision}))["precision"]

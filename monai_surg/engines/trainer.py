@@ -29,7 +29,7 @@ class Objective(Protocol):
     for the student, as DistributedDataParallel expects.
 
     A method that has no use for unlabelled frames in part of a run says so with `uses_unlabelled(step, progress)`.
-    They are then neither cached nor read for those steps.
+    They are then neither cached nor read for those steps. One with a `state_dict` is saved and resumed.
     """
 
     def __call__(self, batch: Batch, student: nn.Module, forward: Forward, progress: float) -> dict[str, Tensor]: ...
@@ -38,6 +38,17 @@ class Objective(Protocol):
 def uses_unlabelled(objective: Objective, step: int, progress: float) -> bool:
     """Whether an objective wants unlabelled frames in the batch of `step`, which counts from 1."""
     return not hasattr(objective, "uses_unlabelled") or objective.uses_unlabelled(step, progress)
+
+
+def state_of(objective: Objective) -> Mapping[str, Any] | None:
+    """What an objective has to keep for a resumed run, if anything."""
+    return objective.state_dict() if hasattr(objective, "state_dict") else None
+
+
+def restore_state(objective: Any, saved: Mapping[str, Any] | None) -> None:
+    """Give an objective back its `state_of`."""
+    if saved:
+        objective.load_state_dict(saved)
 
 
 class StepTrainer(Trainer):
@@ -167,6 +178,7 @@ class StepTrainer(Trainer):
         if latest:
             saved["scaler"] = self._loss_scaler.state_dict() if self._loss_scaler else self._scaler_state
             saved.update(optimizer=self.optimizer.state_dict(), handlers=[h.state_dict() for h in self._stateful])
+            saved["objective"] = state_of(self.objective)
         return saved
 
     def restore(self, saved: Mapping[str, Any]) -> None:
@@ -179,3 +191,4 @@ class StepTrainer(Trainer):
             self.optimizer.load_state_dict(saved["optimizer"])
             for handler, state in zip(self._stateful, saved["handlers"], strict=False):
                 handler.load_state_dict(state)
+            restore_state(self.objective, saved.get("objective"))

@@ -27,8 +27,8 @@ from monai_surg.inference.spec import ModelSpec
 logger = logging.getLogger(__name__)
 
 _PROBE_FRAMES = 8
-_MOST_OF_A_BUDGET = 0.25
-_SAVING_SECONDS = 10  # writing the bundle, the last delivery to MLflow, and Python's exit
+_MOST_OF_A_BUDGET = 0.1
+_SAVING_SECONDS = 6  # writing the bundle, the last delivery to MLflow, and Python's exit
 
 
 class Validator(Evaluator):

@@ -9,10 +9,10 @@ import sys
 
 from monai_surg.errors import UserError
 
-_PACKAGE = "monailabel==0.8.5"
+_PACKAGES = ("monailabel==0.8.5", "legacy-cgi")  # the client imports cgi, which Python no longer has
 
 
 def install() -> None:
     """Install into the environment of the running interpreter."""
-    if subprocess.run([sys.executable, "-m", "pip", "install", "--no-deps", _PACKAGE], check=False).returncode:
+    if subprocess.run([sys.executable, "-m", "pip", "install", "--no-deps", *_PACKAGES], check=False).returncode:
         raise UserError(f"pip failed in {sys.prefix}, for the reason above. Put that right and run this again.")

@@ -17,11 +17,20 @@ def freeze_early_layers(network: EncoderDecoder, share: float) -> EncoderDecoder
     return network
 
 
-def parameter_groups(network: nn.Module, *, encoder_rate: float) -> list[dict[str, Any]]:
-    """Optimiser groups: the decoder at the optimiser's own rate, and the encoder at `encoder_rate`."""
-    encoder = set(network.get_submodule("encoder").parameters())
-    learning = [parameter for parameter in network.parameters() if parameter.requires_grad]
-    return [
-        {"params": [parameter for parameter in learning if parameter not in encoder]},
-        {"params": [parameter for parameter in learning if parameter in encoder], "lr": encoder_rate},
-    ]
+def parameter_groups(network: nn.Module, *, encoder_rate: float, layer_decay: float = 1) -> list[dict[str, Any]]:
+    """Optimiser groups: the decoder at the optimiser's own rate, and the encoder at `encoder_rate`.
+
+    Each block of a transformer learns at `layer_decay` times the rate of the next, and its embeddings below the first.
+    """
+    encoder: Any = network.get_submodule("encoder")
+    below_top = dict.fromkeys(encoder.parameters(), 0)
+    if getattr(network, "patched", False):
+        for name, parameter in encoder.named_parameters():
+            below_top[parameter] = 0 if name.startswith("norm.") else len(encoder.blocks)
+        for index, block in enumerate(reversed(encoder.blocks)):
+            below_top |= dict.fromkeys(block.parameters(), index)
+    groups: dict[float | None, list[nn.Parameter]] = {None: [], encoder_rate: []}
+    for parameter in (parameter for parameter in network.parameters() if parameter.requires_grad):
+        rate = encoder_rate * layer_decay ** below_top[parameter] if parameter in below_top else None
+        groups.setdefault(rate, []).append(parameter)
+    return [{"params": group} | ({} if rate is None else {"lr": rate}) for rate, group in groups.items()]

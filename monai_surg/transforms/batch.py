@@ -46,6 +46,10 @@ class Draws:
         """Return (N, *shape) booleans."""
         return self.uniform(0, 1, *shape) < probability
 
+    def integers(self, high: int) -> list[int]:
+        """Return a whole number below `high` for each sample. They stay on the host, where they can index a list."""
+        return [int(stream.integers(high)) for stream in self.streams]
+
     def normal(self, *shape: int) -> Tensor:
         """Return (N, *shape) standard normal values, drawn on the device, for fields as large as an image."""
         generators = [torch.Generator(self.device).manual_seed(int(s.integers(2**62))) for s in self.streams]

@@ -38,6 +38,22 @@ def test_a_batch_depends_on_the_seed_and_the_step_alone(dataset):
     assert (len(eighth["image"]), len(eighth["label"]), len(set(eighth["seeds"]))) == (6, 3, 6)
 
 
+def test_unlabelled_frames_can_come_in_some_steps_only_and_then_to_every_process(dataset, monkeypatch):
+    data, options = select_data(dataset), {"size": (16, 32), "cache": FrameCache()}
+    labelled = CachedFrames(data.labelled, target=OneHot(data.classes), **options)
+    batches = StepBatches(labelled, CachedFrames(data.unlabelled, **options), batch_size=2, unlabelled_per_step=0.25)
+
+    def seeds_of(rank):
+        monkeypatch.setattr("monai_surg.distributed.rank", lambda: rank)
+        with closing(batches.from_step(0, torch.device("cpu"))) as stream:
+            return [batch["seeds"] for batch in islice(stream, 9)]
+
+    monkeypatch.setattr("monai_surg.distributed.world_size", lambda: 2)
+    first, second = seeds_of(0), seeds_of(1)
+    assert [len(seeds) for seeds in first] == [2, 1, 1, 1, 2, 1, 1, 1, 2]
+    assert all(ours[0] != theirs[0] and ours[1:] == theirs[1:] for ours, theirs in zip(first, second, strict=True))
+
+
 @given(st.integers(0, 10**6), st.integers(2, 6))
 def test_a_packed_target_comes_back_exactly(seed, classes):
     rng = np.random.default_rng(seed)

@@ -5,7 +5,7 @@ from torchvision.models.segmentation import fcn_resnet50
 
 from monai_surg.engines import prepare_network
 from monai_surg.errors import UserError
-from monai_surg.networks import EncoderDecoder, PyramidUNet, ResNetFCN, choose_device, freeze_early_layers
+from monai_surg.networks import EncoderDecoder, PyramidUNet, ResNetFCN, choose_device, freeze_early_layers, parameter_groups
 
 CPU = torch.device("cpu")
 
@@ -131,3 +131,13 @@ def test_attention_is_unfused_only_for_a_few_tokens_in_bfloat16(side, low_precis
         logits = network(frame)
     assert any("scaled_dot_product" in event.name for event in profile.events()) == fused
     torch.testing.assert_close(logits.float(), network(frame), atol=0.05, rtol=0)
+
+
+def test_each_block_learns_more_slowly_than_the_next():
+    network = EncoderDecoder(encoder="test_vit", out_channels=2, size=(32, 48))
+    groups = parameter_groups(network, encoder_rate=64, layer_decay=0.5)
+    rates = {parameter: group.get("lr") for group in groups for parameter in group["params"]}
+    encoder = network.encoder
+    assert [rates[block.attn.qkv.weight] for block in encoder.blocks] == [2, 4, 8, 16, 32, 64]
+    assert [rates[each] for each in (encoder.pos_embed, encoder.norm.weight, network.head.weight)] == [1, 64, None]
+    assert sum(len(group["params"]) for group in groups) == len(list(network.parameters()))

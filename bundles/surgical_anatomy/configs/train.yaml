@@ -8,7 +8,7 @@ method: consistency       # or supervised
 device: auto
 learning_rate: 2.0e-3     # the decoder's
 balance: 0.5              # 0 draws frames equally often, 1 patients
-confidence: 0.9
+confidence: 0.0
 fill_holes: false
 val_interval: 0.34        # of the budget
 
@@ -47,7 +47,11 @@ network:
 teacher: {_target_: monai_surg.handlers.frozen_copy, network: "@network"}
 optimizer:
   _target_: torch.optim.AdamW
-  params: {_target_: monai_surg.networks.parameter_groups, network: "@network", encoder_rate: "$@recipe.encoder_rate"}
+  params:
+    _target_: monai_surg.networks.parameter_groups
+    network: "@network"
+    encoder_rate: "$@recipe.encoder_rate"
+    layer_decay: "$@recipe.layer_decay"
   lr: "@learning_rate"
   weight_decay: 0.02
   fused: true
@@ -76,7 +80,9 @@ methods:
       weak: "@weak"
       strong: "@strong"
       confidence: "@confidence"
-      start: 0.15
+      temperature: "$@recipe.temperature"
+      rounds: "$@recipe.rounds"
+      start: "$@recipe.unlabelled_start"
       first_step: "$@recipe.first_unlabelled_step"
   supervised:
     unlabelled: null
@@ -101,8 +107,7 @@ train:
     labelled: "@train#dataset"
     unlabelled: "$@chosen['unlabelled']"
     batch_size: "$@recipe.batch_size"
-    unlabelled_share: 1.0
-    on_top: true
+    unlabelled_per_step: "$@recipe.teacher_frames"
     balance: "@balance"
     seed: "@seed"
   inferer: {_target_: SimpleInferer}

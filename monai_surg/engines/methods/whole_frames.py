@@ -1,8 +1,11 @@
 """The end of a run that has learnt from windows."""
 
+from collections.abc import Mapping
+from typing import Any
+
 from torch import Tensor, nn
 
-from monai_surg.engines.trainer import Batch, Forward, Objective, uses_unlabelled
+from monai_surg.engines.trainer import Batch, Forward, Objective, restore_state, state_of, uses_unlabelled
 from monai_surg.transforms.batch import first_samples
 
 
@@ -30,3 +33,10 @@ class EndOnWholeFrames:
         if progress < 1 - self.share:
             return self.windows(batch, student, forward, progress)
         return self.whole(first_samples(batch, (len(batch["label"]) + 1) // 2), student, forward, progress)
+
+    def state_dict(self) -> dict[str, Any]:
+        return {"windows": state_of(self.windows), "whole": state_of(self.whole)}
+
+    def load_state_dict(self, saved: Mapping[str, Any]) -> None:
+        restore_state(self.windows, saved["windows"])
+        restore_state(self.whole, saved["whole"])

@@ -8,7 +8,7 @@ from contextlib import contextmanager
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
-from monai_surg import distributed
+from monai_surg import distributed, process
 from monai_surg.engines.workflow.overrides import unknown_id
 from monai_surg.engines.workflow.settings import NAMES, PATHS, normalise
 from monai_surg.errors import UserError, explain, suggest
@@ -77,6 +77,7 @@ def unwrap(boxed: tuple[Any]) -> Any:
 
 
 def _initialized(bundle: str, quick: bool, overlays: Sequence[str], settings: dict[str, Any]) -> "ConfigWorkflow":
+    process.import_monai()
     from monai.bundle import ConfigWorkflow
 
     from monai_surg.engines.workflow.config import RunningConfig, add_shared

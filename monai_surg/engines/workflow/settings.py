@@ -148,12 +148,22 @@ class RecipeSettings(_Declarations):
     """The share of a transformer's blocks, from the first, that do not learn."""
     encoder_rate: NonNegative | None = None
     """The encoder's learning rate."""
+    layer_decay: Fraction | None = None
+    """Each block of a transformer learns at this times the rate of the next."""
     rarity: Share | None = None
     """A class's pixels weigh its share of the frame to the minus this power."""
     light: NonNegative | None = None
     """The strength of the random changes of light and colour."""
     cutmix: Share | None = None
     """The probability of CutMix."""
+    teacher_frames: Positive | None = None
+    """The unlabelled frames that the teacher labels in a step, on average."""
+    rounds: int | None = None
+    """How often."""
+    temperature: Positive | None = None
+    """Divides."""
+    unlabelled_start: Share | None = None
+    """The share of the budget before which unlabelled frames are not used."""
     passes: NonNegative = 15
     """How often windows cover each labelled frame before unlabelled frames are used."""
 

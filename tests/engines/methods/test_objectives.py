@@ -4,7 +4,7 @@ from torch import nn
 
 from monai_surg.engines import MeanTeacher, WeakToStrong
 from monai_surg.losses import SoftCrossEntropyLoss, SoftDiceLoss
-from monai_surg.transforms import Draws, RandAffineNoised
+from monai_surg.transforms import Draws, RandAffineNoised, RandWindowd
 
 
 class FindsRed(nn.Module):
@@ -57,12 +57,65 @@ def test_consistency_trains_the_student_through_the_warp_and_never_the_teacher(b
     assert teacher.gain.grad is None
 
 
-@pytest.mark.parametrize(("gain", "counted"), [(60.0, 1), (1.0, 0)])
-def test_unlabelled_frames_count_where_the_teacher_is_confident(batch, gain, counted):
-    targets, loss = [], SoftCrossEntropyLoss()
+def weak_to_strong(teacher, **options):
+    """The method, and a function that takes a step and returns what the student saw and was told."""
+    student, targets, loss = FindsRed(), [], SoftCrossEntropyLoss()
     loss.register_forward_hook(lambda _, inputs, __: targets.append(inputs[1]))
-    WeakToStrong(teacher=FindsRed(gain), loss=loss, weak=unchanged, strong=unchanged)(batch, FindsRed(), forward, 0.5)
-    torch.testing.assert_close(targets[0][2:], batch["label"] * counted)
+    method = WeakToStrong(teacher=teacher, loss=loss, **{"weak": unchanged, "strong": unchanged} | options)
+
+    def step(unlabelled, *, labelled=2, number=0, progress=0.5):
+        """The labelled frames are black, and each unlabelled one is as red as its number says."""
+        image = torch.zeros(labelled + len(unlabelled), 3, 4, 6)
+        image[labelled:, 0] = torch.tensor(unlabelled)[:, None, None]
+        label = torch.stack([1 - image[:labelled, 0], image[:labelled, 0]], 1)
+        draws = Draws(range(number, number + len(image)))
+        method({"image": image, "label": label, "draws": draws, "step": number}, student, forward, progress)
+        return student.seen[:, 0, 0, 0].tolist(), targets[-1][:, :, 0, 0].tolist()
+
+    return method, step
+
+
+@pytest.mark.parametrize(
+    ("options", "expected"),
+    [({}, [0.269, 0.731]), ({"temperature": 0.5}, [0.119, 0.881]), ({"confidence": 0.74}, [0, 0])],
+)
+def test_the_teachers_soft_label_counts_where_it_is_confident(options, expected):
+    """The logits of a red frame differ by 1, and the sigmoids of 1 and 2 are 0.731 and 0.881."""
+    seen, told = weak_to_strong(FindsRed(1.0), **options)[1]([1.0])
+    assert (seen, told[0]) == ([0, 1], [1, 0])
+    assert told[1] == pytest.approx(expected, abs=1 / 255)
+
+
+def test_the_teacher_sees_the_whole_frame_once_and_the_student_windows_of_it():
+    teacher = FindsRed()
+    _, step = weak_to_strong(teacher, weak=RandWindowd(["image", "label"], size=(2, 2)))
+    step([1.0])
+    assert teacher.seen.shape == (1, 3, 4, 6)
+    teacher.seen = None
+    assert step([], number=1)[0][1] > 0.5
+    assert teacher.seen is None
+
+
+def test_half_of_each_batch_is_drawn_from_the_latest_frames():
+    _, step = weak_to_strong(FindsRed(), memory=2)
+    assert step([])[0] == [0, 0]
+    step([0.2, 0.6, 1.0])
+    reds = [round(red, 1) for number in range(20) for red in step([], labelled=3, number=number)[0]]
+    assert (set(reds), reds.count(0)) == ({0, 0.6, 1}, 30)
+
+
+def test_a_teacher_is_held_for_a_round_and_also_when_resumed():
+    teacher = FindsRed()
+    method, step = weak_to_strong(teacher, memory=1, rounds=2, start=0.2)
+    step([1.0], progress=0.2)
+    teacher.gain.data.neg_()
+    resumed, step = weak_to_strong(teacher, memory=1, rounds=2, start=0.2)
+    resumed.load_state_dict(method.state_dict())
+    assert [step(new, progress=progress)[1][1] for new, progress in (([], 0.3), ([1.0], 0.59), ([1.0], 0.61))] == [
+        [0, 1],
+        [0, 1],
+        [1, 0],
+    ]
 
 
 def test_unlabelled_frames_wait_for_both_the_share_of_the_budget_and_the_step():
