@@ -150,6 +150,8 @@ class Methods:
         if method == "consistency" and learnt:
             cited = self._cite("mean teacher", "fixmatch")
             sentences.append(f"It also learnt from {pool}, by weak-to-strong consistency with a mean teacher {cited}.")
+            if "teacher_frames" in used:
+                sentences.append("The teacher labelled whole frames, and those made up half of each batch.")
         elif method == "mean_teacher":
             cited = self._cite("mean teacher", "fu")
             sentences.append(f"A mean teacher enforced consistency under affine noise {cited}, with {pool} besides.")

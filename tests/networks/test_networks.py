@@ -5,7 +5,14 @@ from torchvision.models.segmentation import fcn_resnet50
 
 from monai_surg.engines import prepare_network
 from monai_surg.errors import UserError
-from monai_surg.networks import EncoderDecoder, PyramidUNet, ResNetFCN, choose_device, freeze_early_layers, parameter_groups
+from monai_surg.networks import (
+    EncoderDecoder,
+    PyramidUNet,
+    ResNetFCN,
+    choose_device,
+    freeze_early_layers,
+    parameter_groups,
+)
 
 CPU = torch.device("cpu")
 

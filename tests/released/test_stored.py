@@ -33,8 +33,9 @@ def stored(tmp_path_factory):
     if archive.returncode:
         pytest.skip(f"this copy has no git history with {RELEASE}")
     subprocess.run(["tar", "-x"], input=archive.stdout, cwd=source, check=True)
-    runs = json.dumps({name: tiny(name, "data", f"finished/{name}") for name in TINY})
-    script = [sys.executable, "-P", Path(__file__).with_name("store.py"), runs]
+    runs = {name: tiny(name, "data", f"finished/{name}") for name in TINY}
+    del runs["surgical_anatomy"]["teacher_frames"]  # which the release lacks
+    script = [sys.executable, "-P", Path(__file__).with_name("store.py"), json.dumps(runs)]
     subprocess.run(script, cwd=folder, env=os.environ | {"PYTHONPATH": str(source)}, check=True)
     return folder
 

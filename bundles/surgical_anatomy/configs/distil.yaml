@@ -18,15 +18,6 @@ pseudo_labelled:
 methods#distillation:
   unlabelled: "@pseudo_labelled"
   objective: "@methods#supervised#objective"
-train#dataloader:
-  _target_: monai_surg.data.StepBatches
-  labelled: "@train#dataset"
-  unlabelled: "$@chosen['unlabelled']"
-  batch_size: "$@recipe.batch_size"
-  unlabelled_share: 1.0
-  on_top: true
-  balance: "@balance"
-  seed: "@seed"
 run#0#learns_from: ["@init", "@teacher_run"]
 +train#handlers:
   - _target_: monai_surg.handlers.PseudoLabeller

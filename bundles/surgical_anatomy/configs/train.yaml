@@ -73,6 +73,7 @@ strong:
 methods:
   consistency:
     unlabelled: "@unlabelled"
+    unlabelled_per_step: "$@recipe.teacher_frames"
     objective:
       _target_: monai_surg.engines.WeakToStrong
       teacher: "@teacher"
@@ -81,6 +82,7 @@ methods:
       strong: "@strong"
       confidence: "@confidence"
       temperature: "$@recipe.temperature"
+      class_weights: "$@recipe.learnt_weights"
       rounds: "$@recipe.rounds"
       start: "$@recipe.unlabelled_start"
       first_step: "$@recipe.first_unlabelled_step"
@@ -107,7 +109,9 @@ train:
     labelled: "@train#dataset"
     unlabelled: "$@chosen['unlabelled']"
     batch_size: "$@recipe.batch_size"
-    unlabelled_per_step: "$@recipe.teacher_frames"
+    unlabelled_share: 1.0
+    on_top: true
+    unlabelled_per_step: "$@chosen.get('unlabelled_per_step')"
     balance: "@balance"
     seed: "@seed"
   inferer: {_target_: SimpleInferer}

@@ -1,7 +1,7 @@
 """Weak-to-strong consistency: a teacher labels whole, plain frames, and the student learns them from harsh windows."""
 
 from collections import deque
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Mapping, Sequence
 from typing import Any
 
 import torch
@@ -10,7 +10,7 @@ from torch import Tensor, nn
 from monai_surg.engines.methods.supervised import Supervised
 from monai_surg.engines.trainer import Batch, Forward
 from monai_surg.handlers.ema import frozen_copy
-from monai_surg.transforms.batch import first_samples
+from monai_surg.transforms.batch import constant, first_samples
 
 
 class WeakToStrong:
@@ -29,6 +29,8 @@ class WeakToStrong:
         strong: what is then done to that view. It may mix frames.
         confidence: pixels where the teacher is less sure count in no loss.
         temperature: divides the teacher's logits. Below 1, it sharpens the labels.
+        class_weights: how far training favours each class, background first. The teacher's probabilities are divided
+            by them, or the favour would grow each time that it is handed on.
         memory: how many of the teacher's frames are kept.
         rounds: how often the teacher's weights are taken. A teacher that follows each step learns back its own
             errors, and a thin class then spreads. With 0 it does follow.
@@ -45,6 +47,7 @@ class WeakToStrong:
         strong: Callable[[Batch], Batch],
         confidence: float = 0,
         temperature: float = 1,
+        class_weights: Sequence[float] = (1,),
         memory: int = 64,
         rounds: int = 0,
         start: float = 0.2,
@@ -54,6 +57,7 @@ class WeakToStrong:
         self.loss = loss
         self.confidence = confidence
         self.temperature = temperature
+        self.class_weights = tuple(class_weights)
         self.rounds = rounds
         self.start = start
         self.first_step = first_step
@@ -74,7 +78,7 @@ class WeakToStrong:
         if self.rounds and (due := int((progress - self.start) / (1 - self.start) * self.rounds)) > self._round:
             self._labeller, self._round = frozen_copy(self.teacher), due
         with torch.no_grad():
-            logits = forward(self._labeller, images)
+            logits = forward(self._labeller, images) - constant(self.class_weights, images.device).log()[:, None, None]
         labels = (logits / self.temperature).softmax(1) * (logits.softmax(1).amax(1, keepdim=True) >= self.confidence)
         self._memory.extend(zip(*((255 * maps).round_().byte() for maps in (images, labels)), strict=True))
 
@@ -87,8 +91,8 @@ class WeakToStrong:
         draws = batch.get("draws")
         picks = draws[kept:].integers(len(self._memory)) if draws else torch.randint(len(self._memory), [size - kept])
         batch = dict(batch)
-        for key, maps in zip(("image", "label"), zip(*(self._memory[pick] for pick in picks), strict=True), strict=True):
-            batch[key] = torch.cat([batch[key][:kept], torch.stack(maps) / 255])
+        for index, key in enumerate(("image", "label")):
+            batch[key] = torch.cat([batch[key][:kept], torch.stack([self._memory[at][index] for at in picks]) / 255])
         if "covered" in batch:  # a teacher speaks of every class
             batch["covered"] = torch.cat([batch["covered"][:kept], torch.ones_like(batch["covered"][kept:])])
         return batch

@@ -19,6 +19,7 @@ CONDITIONS = {
     "transformer": "The encoder is a plain vision transformer",
     "multiscale": "That transformer takes any input size",
     "shallow": "`depth` is 6 or less",
+    "decayed": "`layer_decay` is below 1",
     "windows": "`window` is below 1",
 }
 
@@ -41,18 +42,26 @@ PRESETS: dict[str, dict[str, Any]] = {
     # A student would lose its soft labels in that phase.
     "whole_frames": {"thin, windows, not real_time": 0.08, "": 0},
     "second_view": {"multiscale, not real_time": 1.3, "": 0},
-    # For each process.
+    # For each process. A broad class gains more from many small steps, through more of the encoder.
     "batch_size": {"gpu": 16, "multiscale, not thin, not real_time": 2, "": 4},
     "frozen": {"gpu": 0, "not pretrained": 0, "multiscale, not thin, not real_time": 0.25, "": 0.5},
     "layer_decay": {"pretrained, multiscale, not thin, not real_time": 0.8, "": 1},
     # At 1e-4, a few hundred steps erase what DINOv2's last blocks know. Its first ones, alone, have more to learn.
-    "encoder_rate": {"not pretrained": 2e-3, "shallow": 1e-4, "multiscale, not thin, not real_time": 6e-5, "transformer": 2e-5, "real_time": 1e-3, "": 5e-4},
+    "encoder_rate": {
+        "not pretrained": 2e-3,
+        "shallow": 1e-4,
+        "decayed": 6e-5,
+        "transformer": 2e-5,
+        "real_time": 1e-3,
+        "": 5e-4,
+    },
     # Windows already favour small classes. With neither, an artery is never learnt; with both, it is drawn too wide.
     "rarity": {"windows": 0.1, "": 0.35},
     # Only its colour and what lies around it tell an artery from a duct, so harsh views cost a thin class dearly.
     "light": {"thin": 1.0, "": 1.5},
     "cutmix": {"thin": 0.0, "": 0.5},
     "teacher_frames": {"gpu": 1, "": 0.125},
+    # A teacher that follows the student makes a thin class spread, so there it is taken once, when it is good.
     "rounds": {"thin": 1, "": 0},
     "temperature": {"thin": 0.5, "": 1.0},
     "unlabelled_start": {"thin": 0.45, "": 0.15},

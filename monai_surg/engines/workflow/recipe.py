@@ -24,6 +24,7 @@ logger = logging.getLogger(__name__)
 _THIN = 0.02
 _SHALLOW = 6
 _WHOLE_FRAME_RARITY = 0.4
+_THIN_WINDOW_RARITY = 0.2  # about how far windows and the Dice loss favour a thin class, beyond its weight
 _FEWEST_STEPS = 50
 _PYRAMID_STRIDE = 32
 
@@ -99,6 +100,7 @@ class Recipe:
             "transformer": lambda: architecture(self.encoder).patch,
             "multiscale": lambda: all(architecture(self.encoder)),
             "shallow": lambda: self.depth and self.depth <= _SHALLOW,
+            "decayed": lambda: self.layer_decay < 1,
             "windows": lambda: self.window < 1,
         }
         names = filter(None, conditions.split(", "))
@@ -128,6 +130,8 @@ class Recipe:
         shares = areas.mean(0)
         shares = np.array([max(1 - shares.sum(), shares.min()), *shares])
         self.class_weights = (shares**-self.rarity).round(3).tolist()
+        favour = self.rarity + _THIN_WINDOW_RARITY * (self._thin and self.window < 1)
+        self.learnt_weights = (shares**-favour).round(3).tolist()
         self.whole_frame_weights = (shares ** -self._given.get("rarity", _WHOLE_FRAME_RARITY)).round(3).tolist()
 
 

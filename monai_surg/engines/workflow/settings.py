@@ -35,7 +35,7 @@ _AS_PATHS, _AS_NAMES, _NUMERIC = map(BeforeValidator, (_paths, _names, _no_truth
 Paths = Annotated[Path | tuple[Path, ...] | None, _AS_PATHS, Field(title="a path", exclude=True)]
 Names = Annotated[tuple[str, ...] | None, _AS_NAMES, Field(title="names, with commas")]
 Count = Annotated[int, Field(ge=1), _NUMERIC]
-Seed = Annotated[int, Field(ge=0), _NUMERIC]
+Whole = Annotated[int, Field(ge=0), _NUMERIC]
 Pixels = Annotated[int, Field(ge=32), _NUMERIC]
 Share = Annotated[float, Field(ge=0, le=1), _NUMERIC]
 Fraction = Annotated[float, Field(gt=0, le=1), _NUMERIC]
@@ -83,7 +83,7 @@ class RunSettings(_Declarations):
     """Train a final model on every labelled patient outside the test set. It has no score of its own."""
     cross_validation: Paths = None
     """The folder of a `study folds`, whose score the card of such a model quotes."""
-    split_seed: Seed = 0
+    split_seed: Whole = 0
     """Seeds the split of data that has none."""
     data_options: dict[str, Any] = Field({}, exclude=True, title="a mapping")
     """How to read the data, as `--data NAME=VALUE` gives it."""
@@ -93,7 +93,7 @@ class RunSettings(_Declarations):
     """A budget for the whole run, scoring included. With both budgets, the first reached ends the run."""
     started: Positive | None = Field(None, exclude=True)
     """When those minutes began, in seconds since 1970. By default, when the command or the call did."""
-    seed: Seed = 0
+    seed: Whole = 0
     """Seeds the weights, the fractions, the sampling and the augmentation."""
     device: Any = Field("auto", exclude=True, title="auto, cpu, cuda or cuda:N")
     """`auto` is a GPU when torch can compute on one."""
@@ -143,7 +143,7 @@ class RecipeSettings(_Declarations):
     second_view: Scale | None = None
     """The scale of a mirrored view that prediction averages with, or 0 for none."""
     batch_size: Count | None = None
-    """The labelled frames in a step, over all processes. In `liver_mean_teacher`, unlabelled ones count too."""
+    """The frames that the student learns from in a step, over all processes. `distil` adds as many unlabelled ones."""
     frozen: Share | None = None
     """The share of a transformer's blocks, from the first, that do not learn."""
     encoder_rate: NonNegative | None = None
@@ -158,10 +158,10 @@ class RecipeSettings(_Declarations):
     """The probability of CutMix."""
     teacher_frames: Positive | None = None
     """The unlabelled frames that the teacher labels in a step, on average."""
-    rounds: int | None = None
-    """How often."""
+    rounds: Whole | None = None
+    """How many times the teacher that labels them is renewed from the moving average. With 0, in every step."""
     temperature: Positive | None = None
-    """Divides."""
+    """Divides the teacher's logits. Below 1, it sharpens the soft labels."""
     unlabelled_start: Share | None = None
     """The share of the budget before which unlabelled frames are not used."""
     passes: NonNegative = 15

@@ -77,7 +77,12 @@ def weak_to_strong(teacher, **options):
 
 @pytest.mark.parametrize(
     ("options", "expected"),
-    [({}, [0.269, 0.731]), ({"temperature": 0.5}, [0.119, 0.881]), ({"confidence": 0.74}, [0, 0])],
+    [
+        ({}, [0.269, 0.731]),
+        ({"temperature": 0.5}, [0.119, 0.881]),
+        ({"confidence": 0.74}, [0, 0]),
+        ({"class_weights": [1, 2.718]}, [0.5, 0.5]),
+    ],
 )
 def test_the_teachers_soft_label_counts_where_it_is_confident(options, expected):
     """The logits of a red frame differ by 1, and the sigmoids of 1 and 2 are 0.731 and 0.881."""

@@ -13,7 +13,7 @@ from monai_surg.handlers.mlflow_store import tracking_store
 from monai_surg.inference import load_predictor
 from monai_surg.media.images import write_image
 from monai_surg.networks import EncoderDecoder
-from tests.engines.tiny import TINY, assert_same_weights, tiny, weights
+from tests.engines.tiny import TINY, CountsFrames, assert_same_weights, tiny, weights
 
 LIVER = "liver_mean_teacher"
 
@@ -141,8 +141,15 @@ def test_a_thin_class_is_learnt_from_windows_and_at_the_end_from_whole_frames(da
     settings = {"classes": "cystic_artery", "method": method, "height": 64, "max_steps": 10, "whole_frames": 0.2}
     with torch.nn.modules.module.register_module_forward_pre_hook(record):
         train(**tiny("surgical_anatomy", dataset, tmp_path, **settings))
-    windows = [(4, 32)] * 2 + [(8 if method == "consistency" else 4, 32)] * 6
-    assert shapes == [*windows, (2, 64), (2, 64)]
+    assert shapes == [(4, 32)] * 8 + [(2, 64)] * 2
+
+
+def test_a_method_of_the_users_own_gets_a_whole_batch_of_unlabelled_frames(dataset, tmp_path):
+    objective = {"_target_": "tests.engines.tiny.CountsFrames"}
+    own = {"method": "own", "methods#own": {"unlabelled": "@unlabelled", "objective": objective}, "whole_frames": 0}
+    CountsFrames.seen.clear()
+    train(**tiny("surgical_anatomy", dataset, tmp_path, max_steps=2, batch_size=3, **own))
+    assert CountsFrames.seen == [(6, 3), (6, 3)]
 
 
 @pytest.mark.parametrize("bundle", TINY)
@@ -161,11 +168,11 @@ def test_select_checkpoint_ships_the_weights_with_the_lowest_validation_loss(bun
     assert not torch.equal(seen[1], seen[-1])
 
 
-@pytest.mark.parametrize(("passes", "used"), [(1000, 0), (0, 8)])
+@pytest.mark.parametrize(("passes", "used"), [(1000, 0), (0, 3)])
 def test_unlabelled_frames_are_cached_only_if_used_and_the_run_says_how_many(dataset, tmp_path, capsys, passes, used):
     run = train(**tiny("surgical_anatomy", dataset, tmp_path / "run", passes=passes, cache_dir=tmp_path))
     images = [path for path in tmp_path.glob("monai-surg/frames/*/*/*") if path.read_bytes()[0] == 3]
-    assert (len(images), run.training["unlabelled_frames_used"]) == (16 + used, used)
+    assert (len(images), run.training["unlabelled_frames_used"]) == (24 if used else 16, used)
     assert f"16 labelled frames and {used} of 8 unlabelled ones" in capsys.readouterr().err
 
 

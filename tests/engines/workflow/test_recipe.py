@@ -41,7 +41,10 @@ def test_choices_can_be_overridden_and_random_weights_are_never_frozen(liver):
 
 def test_fewer_labels_bring_unlabelled_frames_in_sooner(liver):
     few = replace(liver, labelled=liver.labelled[:4])
-    assert [Recipe(data, CPU, passes=15, window=1).first_unlabelled_step for data in (liver, few)] == [60, 15]
+    assert [Recipe(data, CPU, passes=15, window=1, batch_size=4).first_unlabelled_step for data in (liver, few)] == [
+        60,
+        15,
+    ]
 
 
 def test_an_encoder_of_one_size_learns_from_whole_frames(dataset):
