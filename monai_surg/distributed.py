@@ -5,12 +5,10 @@ Numbers travel over gloo on the CPU. `ignite.distributed` would send them throug
 
 import os
 from collections.abc import Iterable, Sequence
-from typing import Any, TypeVar
+from typing import Any
 
 import torch
 import torch.distributed as dist
-
-T = TypeVar("T")
 
 
 def initialize(device: torch.device) -> None:
@@ -34,12 +32,12 @@ def is_rank_zero() -> bool:
     return rank() == 0
 
 
-def partition(items: Sequence[T]) -> Sequence[T]:
+def partition[T](items: Sequence[T]) -> Sequence[T]:
     """This process's part of `items`. The parts may differ in length, and nothing is repeated."""
     return items[len(items) * rank() // world_size() : len(items) * (rank() + 1) // world_size()]
 
 
-def all_gather(value: T) -> list[T]:
+def all_gather[T](value: T) -> list[T]:
     """Every process's `value`, in rank order. It returns once all have called it."""
     if world_size() == 1:
         return [value]

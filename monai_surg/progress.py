@@ -7,7 +7,7 @@ import logging
 import time
 from collections.abc import Iterable, Iterator
 from datetime import timedelta
-from typing import Self, TypeVar
+from typing import Self
 
 from rich.console import Console
 from rich.progress import BarColumn, TextColumn
@@ -15,7 +15,6 @@ from rich.progress import Progress as Bars
 
 logger = logging.getLogger(__name__)
 
-T = TypeVar("T")
 
 _SECONDS_BETWEEN_LINES = 15
 _console = Console(stderr=True, markup=False, highlight=False, emoji=False, soft_wrap=True)
@@ -78,7 +77,7 @@ class Progress:
             logger.info(line)
 
 
-def track(items: Iterable[T], title: str, total: int) -> Iterator[T]:
+def track[T](items: Iterable[T], title: str, total: int) -> Iterator[T]:
     """Yield `items`, showing progress."""
     with Progress(title) as progress:
         for count, item in enumerate(items, 1):

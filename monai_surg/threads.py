@@ -5,16 +5,12 @@ import threading
 from collections import deque
 from collections.abc import Callable, Generator, Iterable
 from concurrent.futures import Future, ThreadPoolExecutor
-from typing import Generic, TypeVar
-
-T = TypeVar("T")
-U = TypeVar("U")
 
 READERS = min(os.cpu_count() or 1, 8)
 """The threads that decode frames. Each holds a few, which bounds their number."""
 
 
-def in_threads(work: Callable[[T], U], items: Iterable[T], workers: int) -> Generator[U, None, None]:
+def in_threads[T, U](work: Callable[[T], U], items: Iterable[T], workers: int) -> Generator[U]:
     """Yield `work(item)` in order, holding a bounded number of items. One worker also does the work in order."""
     pending: deque[Future[U]] = deque()
     pool = ThreadPoolExecutor(workers)
@@ -29,7 +25,7 @@ def in_threads(work: Callable[[T], U], items: Iterable[T], workers: int) -> Gene
         pool.shutdown(cancel_futures=True)
 
 
-class Newest(Generic[T]):
+class Newest[T]:
     """Hands the newest of a producer's items to other threads. Items that nobody took in time are dropped."""
 
     def __init__(self) -> None:

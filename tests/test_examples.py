@@ -4,6 +4,7 @@ import doctest
 import importlib
 import inspect
 import re
+from annotationlib import Format
 from pathlib import Path
 
 import pytest
@@ -35,7 +36,7 @@ def test_public_classes_document_their_arguments(package):
         f"{each.__name__}.{name}"
         for each in classes
         if "__init__" in vars(each)
-        for name in inspect.signature(each).parameters
+        for name in inspect.signature(each, annotation_format=Format.STRING).parameters
         if not re.search(rf"^\s+{name}: ", each.__doc__, re.MULTILINE)
     ]
     assert classes

@@ -155,6 +155,6 @@ def compare(
             _save(report, out)
 
 
-def _save(report: "Report", out: Path) -> None:
+def _save(report: Report, out: Path) -> None:
     report.save(out)
     logger.info(f"report.html, with its tables and plots, is in {out}")

@@ -115,7 +115,7 @@ def label_import(
         raise typer.Exit(1)
 
 
-def _import(source: Path, studies: "Store", exclude: Path | None, crop: str | None, **how: Any) -> "Imported":
+def _import(source: Path, studies: Store, exclude: Path | None, crop: str | None, **how: Any) -> Imported:
     from monai_surg.data.intervals import read_intervals
     from monai_surg.label.importing import import_frames
     from monai_surg.media.crop import Crop
@@ -124,7 +124,7 @@ def _import(source: Path, studies: "Store", exclude: Path | None, crop: str | No
     return import_frames(source, studies, exclude=intervals, crop=Crop.parse(crop) if crop else None, **how)
 
 
-def _report(done: "Imported", folder: Path, *, as_json: bool = False) -> None:
+def _report(done: Imported, folder: Path, *, as_json: bool = False) -> None:
     if as_json:
         print(json.dumps(asdict(done), indent=2))
     elif done.frames:

@@ -48,7 +48,7 @@ class Shared:
     ] = None
     as_json: Json = False
 
-    def study(self, bundle: str = "surgical_anatomy", set_aside: float = 0) -> "Study":
+    def study(self, bundle: str = "surgical_anatomy", set_aside: float = 0) -> Study:
         from monai_surg.studies import Study
 
         if self.slurm and self.paper is None and (self.bundle or bundle) != "surgical_anatomy":
@@ -64,7 +64,7 @@ class Shared:
             slurm=options.bundle_settings(self.slurm) if self.slurm else None,
         )
 
-    def finish(self, results: "Results", report: "Report", **figures: Any) -> None:
+    def finish(self, results: Results, report: Report, **figures: Any) -> None:
         from monai_surg.reports.report import to_json
 
         report.save(self.out)

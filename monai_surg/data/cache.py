@@ -34,7 +34,7 @@ class ArrayStore:
         try:
             content = memoryview(self._path(key).read_bytes())
             *shape, compressed, checksum = _HEADER.unpack_from(content)
-        except (FileNotFoundError, struct.error):
+        except FileNotFoundError, struct.error:
             return None
         body = content[_HEADER.size :]
         if zlib.crc32(body) != checksum:

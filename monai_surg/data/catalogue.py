@@ -86,7 +86,7 @@ class Catalogue:
     layout: str
     notes: tuple[str, ...] = ()
     written_splits: Mapping[str, str] = field(default_factory=dict)
-    roster: "Roster | None" = field(default=None, compare=False, repr=False)
+    roster: Roster | None = field(default=None, compare=False, repr=False)
     crop: Crop | None = None
 
     def held_out_patients(self) -> set[str]:

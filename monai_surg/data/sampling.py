@@ -114,9 +114,7 @@ class StepBatches:
         for frames, _ in self.sources[: 1 + unlabelled]:
             frames.fill(deadline)
 
-    def from_step(
-        self, step: int, device: torch.device, *, unlabelled: bool = True
-    ) -> Generator[dict[str, Any], None, None]:
+    def from_step(self, step: int, device: torch.device, *, unlabelled: bool = True) -> Generator[dict[str, Any]]:
         """Yield the batches from `step` on, with or without their unlabelled frames."""
         cuda = device.type == "cuda"
         if self._room is None:
@@ -128,11 +126,12 @@ class StepBatches:
             due = range(math.ceil(step * sources[source][1]), math.ceil((step + 1) * sources[source][1]))
             return due if source and self._shared_pool else distributed.partition(due)
 
+        def seed_of(source: int, position: int) -> int:
+            return int(np.random.SeedSequence([self.seed, source, position, 1]).generate_state(1)[0])
+
         def draw(step: int) -> list[_Pick]:
             return [
-                _Pick(
-                    source, orders[source][at], np.random.SeedSequence([self.seed, source, at, 1]).generate_state(1)[0]
-                )
+                _Pick(source, orders[source][at], seed_of(source, at))
                 for source in range(len(sources))
                 for at in positions(source, step)
             ]
@@ -144,7 +143,7 @@ class StepBatches:
         with closing(in_threads(read, map(draw, itertools.count(step)), READERS if cuda else 1)) as ahead:
             for pairs in ahead:
                 batch = _collate([self._on_device(pick, item, device) for pick, item in pairs])
-                yield batch | {"seeds": [int(pick.seed) for pick, _ in pairs]}
+                yield batch | {"seeds": [pick.seed for pick, _ in pairs]}
 
     def release(self) -> None:
         """Free the frames that are held on the device."""

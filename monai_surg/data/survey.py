@@ -4,7 +4,7 @@ import json
 import sqlite3
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import closing, contextmanager
-from typing import NamedTuple, TypeVar
+from typing import NamedTuple
 
 import numpy as np
 
@@ -19,9 +19,6 @@ from monai_surg.files import cache_folder
 from monai_surg.media.images import image_shape
 from monai_surg.progress import track
 from monai_surg.threads import READERS, in_threads
-
-T = TypeVar("T")
-R = TypeVar("R")
 
 _FILE = "summaries-6.sqlite"  # raise the number whenever a summary of the same file would change
 _MOST_ROWS = 400_000
@@ -89,7 +86,7 @@ def survey_frames(records: Sequence[Record]) -> list[FrameSummary | UserError]:
     return [unpack(each) if isinstance(each, bytes) else each for each in found]
 
 
-def _cached(
+def _cached[T](
     items: Sequence[T], key: Callable[[T], str], summarise: Callable[[Sequence[T]], Iterator[bytes]], title: str
 ) -> list[bytes | UserError]:
     """Look each item up by its `key`. `summarise` gets the missing ones in runs, so a video's frames share a pass."""
@@ -124,7 +121,7 @@ def _cached(
     return results
 
 
-def _past_errors(items: Sequence[T], work: Callable[[Sequence[T]], Iterator[R]]) -> list[R | UserError]:
+def _past_errors[T, R](items: Sequence[T], work: Callable[[Sequence[T]], Iterator[R]]) -> list[R | UserError]:
     """Return `work`'s results, with an error in place of each item that cannot be read."""
     results: list[R | UserError] = []
     while len(results) < len(items):

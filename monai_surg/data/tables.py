@@ -145,13 +145,13 @@ def _row(
     return row
 
 
-def write_csv(path: Path, table: "pd.DataFrame") -> None:
+def write_csv(path: Path, table: pd.DataFrame) -> None:
     """Write `csv_bytes` of a table atomically."""
     with atomic(path) as scratch:
         scratch.write_bytes(csv_bytes(table))
 
 
-def csv_bytes(table: "pd.DataFrame") -> bytes:
+def csv_bytes(table: pd.DataFrame) -> bytes:
     """A table as CSV. Text that a spreadsheet would run as a formula gets a leading apostrophe."""
     safe = table.round(6).map(as_text).rename(columns=as_text)
     return safe.to_csv(index=False, quoting=csv.QUOTE_NONNUMERIC).encode()

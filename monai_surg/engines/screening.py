@@ -112,7 +112,7 @@ class PoolScreen:
             return self._labelled.size
         try:
             self._describe(np.zeros((3, *_SMALL), np.uint8))
-        except (AssertionError, RuntimeError, ValueError):  # this network takes one size only
+        except AssertionError, RuntimeError, ValueError:  # this network takes one size only
             return self._labelled.size
         return _SMALL
 

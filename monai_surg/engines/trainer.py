@@ -127,7 +127,7 @@ class StepTrainer(Trainer):
     def _uses_unlabelled(self) -> bool:
         return uses_unlabelled(self.objective, self.state.iteration + 1, self.state.progress)
 
-    def _batches(self) -> Generator[Batch, None, None]:
+    def _batches(self) -> Generator[Batch]:
         while True:
             unlabelled = self.fill_cache(self.clock.budget.caching_deadline())
             self.clock.start()  # after that and the handlers of the start, which may take long

@@ -67,7 +67,7 @@ class Delivery:
         self._send_files(self.run_ids[ROOT], {f"{BUNDLE}/{name}": f"../{name}" for name in _SHAREABLE})
 
     @cached_property
-    def _store(self) -> "AbstractStore":
+    def _store(self) -> AbstractStore:
         return open_store(self._receipt["uri"])
 
     def _start_over(self, uri: str) -> None:

@@ -52,7 +52,7 @@ def is_missing(uri: str) -> bool:
     return uri.startswith(_SQLITE) and not Path(unquote(uri.removeprefix(_SQLITE).partition("?")[0])).is_file()
 
 
-def open_store(uri: str) -> "AbstractStore":
+def open_store(uri: str) -> AbstractStore:
     """Open the store at a URI from `tracking_store`, creating an SQLite one where it is new."""
     from mlflow.tracking import _get_store
     from mlflow.utils.logging_utils import suppress_logs
@@ -62,7 +62,7 @@ def open_store(uri: str) -> "AbstractStore":
         return _get_store(uri, _ARTIFACTS)
 
 
-def experiment_id(store: "AbstractStore", name: str) -> str:
+def experiment_id(store: AbstractStore, name: str) -> str:
     """Find or create an experiment. A deleted one keeps its name, so "NAME (2)" and so on take its place."""
     from mlflow.exceptions import MlflowException
 
@@ -79,7 +79,7 @@ def experiment_id(store: "AbstractStore", name: str) -> str:
     return found.experiment_id
 
 
-def keep_artifacts_locally(store: "AbstractStore", run: "Run") -> None:
+def keep_artifacts_locally(store: AbstractStore, run: Run) -> None:
     """Give a run in a database a folder for its artifacts, where only a server could have taken them.
 
     That folder's path goes into the database. So it is in the state folder, and not beside the database in a folder
@@ -94,7 +94,7 @@ def keep_artifacts_locally(store: "AbstractStore", run: "Run") -> None:
             connection.execute(update, {"uri": folder.as_uri(), "id": run.info.run_id})
 
 
-def artifacts_of(run: "Run", uri: str) -> "ArtifactRepository":
+def artifacts_of(run: Run, uri: str) -> ArtifactRepository:
     """Where the artifacts of a run in the store `uri` are."""
     from mlflow.store.artifact.artifact_repository_registry import get_artifact_repository
 

@@ -28,7 +28,7 @@ def is_run_id(source: str | Path) -> bool:
     return bool(re.fullmatch(r"[0-9a-f]{32}", str(source))) and not Path(source).exists()
 
 
-def fetch_run(run_id: str, tracking_uri: str | None = None) -> "Run":
+def fetch_run(run_id: str, tracking_uri: str | None = None) -> Run:
     """Read a run's record from its store."""
     from mlflow.exceptions import MlflowException
 
@@ -71,7 +71,7 @@ def find_run(source: str | Path, tracking_uri: str | None = None) -> Path:
         ) from error
 
 
-def _download_bundle(run_id: str, run: "Run", uri: str) -> Path:
+def _download_bundle(run_id: str, run: Run, uri: str) -> Path:
     folder = state_folder() / "runs" / run_id
     folder.parent.mkdir(exist_ok=True)
     with tempfile.TemporaryDirectory(dir=folder.parent) as scratch:

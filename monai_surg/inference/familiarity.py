@@ -104,9 +104,9 @@ class Familiarity:
         if not lit or not (first := describe(pictures[lit[0]])).size:
             return cls(screened=screened)
         rng = np.random.default_rng(0)
-        varied = np.resize(lit, _varied_count(len(lit)))
+        varied = np.resize(lit, _varied_count(len(lit))).tolist()
         inputs = [pictures[index] for index in lit[1:]] + [_vary(pictures[index], rng) for index in varied]
-        inputs += [_collage(pictures[rng.choice(lit)], rng, own_colours=n % 2 == 1) for n in range(_COLLAGES)]
+        inputs += [_collage(pictures[int(rng.choice(lit))], rng, own_colours=n % 2 == 1) for n in range(_COLLAGES)]
         features = np.stack([first, *map(describe, inputs)])
         if not np.isfinite(features).all():  # the training diverged
             return cls(screened=screened)

@@ -71,8 +71,8 @@ class PredictSettings(OverlaySettings):
     start: float = 0.0
     end: float = float("inf")
     stride: int = 1
-    intervals: "Intervals | None" = None
-    exclude: "Intervals | None" = None
+    intervals: Intervals | None = None
+    exclude: Intervals | None = None
 
     def __post_init__(self) -> None:
         super().__post_init__()

@@ -37,7 +37,7 @@ class ModelSpec:
         return tuple(part for name in self.classes for part in self.parts_of(name))
 
     @classmethod
-    def from_json(cls, fields: Mapping[str, Any]) -> "ModelSpec":
+    def from_json(cls, fields: Mapping[str, Any]) -> ModelSpec:
         """Read the fields that a run's metadata holds."""
         parts = {name: tuple(members) for name, members in (fields.get("parts") or {}).items()}
         familiarity = Familiarity.from_json(fields["familiarity"]) if fields.get("familiarity") else None

@@ -92,11 +92,11 @@ class Embeddings:
         """Whether SAM is loaded."""
         return self._sam.done() and not self.problem
 
-    def sam(self) -> "Sam":
+    def sam(self) -> Sam:
         """Return SAM once it is loaded, or raise the `problem`."""
         return self._sam.result()
 
-    def get(self, picture: Still) -> "Embedding":
+    def get(self, picture: Still) -> Embedding:
         """Return the embedding of the box of a picture's field of view, and make it first if need be."""
         sam = self.sam()
         if (embedding := self._recent.get(picture.key)) is None:
@@ -126,7 +126,7 @@ class Embeddings:
         self._sam.cancel()
         self._loader.join(_SECONDS_TO_LOAD)  # Python aborts if it exits under torch; a download it can leave
 
-    def _remember(self, picture: Still, embedding: "Embedding") -> None:
+    def _remember(self, picture: Still, embedding: Embedding) -> None:
         others = [item for item in list(self._recent.items()) if item[0] != picture.key]
         self._recent = dict([*others[1 - _IN_MEMORY :], (picture.key, embedding)])
 
@@ -149,7 +149,7 @@ def _yield_to_clicks() -> None:
         os.nice(max(_NICENESS - os.nice(0), 0))
 
 
-def _read(sam: "Sam", path: Path) -> "Embedding | None":
+def _read(sam: Sam, path: Path) -> Embedding | None:
     import torch
 
     with suppress(Exception):  # a damaged pickle can raise almost anything
@@ -159,7 +159,7 @@ def _read(sam: "Sam", path: Path) -> "Embedding | None":
     return None
 
 
-def _write(path: Path, embedding: "Embedding") -> None:
+def _write(path: Path, embedding: Embedding) -> None:
     import torch
 
     with suppress(OSError, RuntimeError):  # a full cache costs only time

@@ -105,7 +105,7 @@ class FrameScores:
         model: changes whenever `predictor`'s answers would.
     """
 
-    def __init__(self, source: Path, predictor: "Predictor | None" = None, model: str = "") -> None:
+    def __init__(self, source: Path, predictor: Predictor | None = None, model: str = "") -> None:
         self._path = cache_folder("rankings") / f"{digest(_FORMAT_VERSION, str(source.resolve()))}.npz"
         self._predictor, self._model = predictor, model
         self._known: dict[str, tuple[np.ndarray, float, bool] | None] = {}

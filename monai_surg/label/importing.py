@@ -188,7 +188,7 @@ def _candidates(records: Sequence[Record], done: Imported) -> Iterator[tuple[Sco
                     view, mark = small_view(frame, field), screen_frame(frame, field)
                     grey = cv2.cvtColor(view, cv2.COLOR_RGB2GRAY)
                     if mark is not Mark.DARK and _LIT[0] <= (level := grey.mean()) <= _LIT[1]:
-                        sharpness = cv2.Laplacian(grey, cv2.CV_32F).std() / level
+                        sharpness = float(cv2.Laplacian(grey, cv2.CV_32F).std() / level)
                         yield Scored(record, describe(view), 0, is_doubtful(frame, field)), sharpness
         except UserError as error:
             done.problems.append(str(error))

@@ -116,7 +116,7 @@ class NextFrame:
         self._scorer = ThreadPoolExecutor(1)
         self._round = 0
 
-    def use(self, predictor: "Predictor | None", model: str) -> None:
+    def use(self, predictor: Predictor | None, model: str) -> None:
         """Rank by this model from now on."""
         self._scores = FrameScores(self._studies.folder, predictor, model)
         self._rescore()

@@ -70,7 +70,7 @@ def validate(new: Run, old: Run | None, *, device: str = "auto", trust: bool = F
             return compare(scores)  # otherwise a label was corrected between the two
 
 
-def compare(models: Sequence["Scores"]) -> Validation:
+def compare(models: Sequence[Scores]) -> Validation:
     """Judge the first of one or two models, over the classes that the labels show.
 
     It has seen more labels than the second, so it is served unless it is clearly worse: lower on all the frames, and
@@ -80,7 +80,7 @@ def compare(models: Sequence["Scores"]) -> Validation:
     tables = [scores.frames.assign(key=scores.frames["class"].map(class_key)) for scores in models]
     tables = [table[~table["key"].isin(unions)] for table in tables]
 
-    def by_class(without: str | None = None) -> list["pd.Series"]:
+    def by_class(without: str | None = None) -> list[pd.Series]:
         kept = [table[table["frame"] != without] for table in tables]
         shown = sorted({key for table in kept for key in table["key"][table["pixels_tp"] + table["pixels_fn"] > 0]})
         means = (table.groupby(["key", "patient"])["dice"].mean().groupby("key").mean() for table in kept)

@@ -28,7 +28,7 @@ def _is_video(path: Path, _changed: int) -> bool:
 
     try:
         return bool(_VIDEO_SYNTAX.fullmatch(str(read_file_meta_info(path).get("TransferSyntaxUID"))))
-    except (InvalidDicomError, OSError, EOFError, ValueError, NotImplementedError, struct.error):
+    except InvalidDicomError, OSError, EOFError, ValueError, NotImplementedError, struct.error:
         return False  # the reader of still DICOM says what is wrong
 
 

@@ -144,12 +144,12 @@ class Feed:
 class _Decoder:
     """Decodes a stream's packets in order. Once it is behind, it passes over all up to the next fresh key frame."""
 
-    def __init__(self, stream: "VideoStream", frames: Newest[Arrival], name: str) -> None:
+    def __init__(self, stream: VideoStream, frames: Newest[Arrival], name: str) -> None:
         self._stream, self._frames, self._name = stream, frames, name
         self._display: Display | None = None
         self._in_step = False
 
-    def __call__(self, packet: "Packet", arrived: float) -> None:
+    def __call__(self, packet: Packet, arrived: float) -> None:
         self._in_step = (self._in_step or packet.is_keyframe) and time.monotonic() - arrived < _LONGEST_BACKLOG
         try:
             for picture in self._decode(packet) if self._in_step else ():
@@ -157,7 +157,7 @@ class _Decoder:
         except Exception as error:
             self._frames.fail(error)
 
-    def _decode(self, packet: "Packet") -> Iterator[Picture]:
+    def _decode(self, packet: Packet) -> Iterator[Picture]:
         import av
 
         with suppress(av.FFmpegError):  # a damaged packet

@@ -64,7 +64,7 @@ class FieldOfView:
     circle: Circle | None = None
 
     @classmethod
-    def whole(cls, shape: tuple[int, int]) -> "FieldOfView":
+    def whole(cls, shape: tuple[int, int]) -> FieldOfView:
         """The field of a frame of this (H, W) that has no surround."""
         return cls(shape, Box(0, 0, *shape))
 

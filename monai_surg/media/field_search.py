@@ -84,7 +84,10 @@ def search(frame: Array, xp: Any = np) -> Search:
     corners = _rim_colours(xp, rgb, smooth, cells, 0, in_colour)  # a canvas may hold a black-bordered picture
     contrast = xp.minimum(contrast, _contrast(xp, rgb, corners)) * solid * inside
     (y, x, radius), is_round, surely_round = _fit_circle(xp, contrast, ys, cell, sides, limits)
-    cut = [*map(xp.maximum, (y - radius, x - radius), limits), *map(xp.minimum, (y + radius, x + radius), limits[2:])]
+    cut = [
+        *map(xp.maximum, (y - radius, x - radius), limits[:2], strict=True),
+        *map(xp.minimum, (y + radius, x + radius), limits[2:], strict=True),
+    ]
     filled, box = _float(contrast > _TOLERANCE), []
     for side, lit in enumerate(_bounds(xp, filled)):
         bordered = (filled.sum() > 0) & (abs(lit - cells[side]) > 2)
@@ -117,7 +120,7 @@ def _rectangle(
         edge; which sides are clearly straight; and which lie at that edge.
     """
     block, bounds = _largest_block(xp, picture, tissue), _bounds(xp, tissue)
-    reach = [*map(xp.minimum, bounds[:2], block[:2]), *map(xp.maximum, bounds[2:], block[2:])]
+    reach = [*map(xp.minimum, bounds[:2], block[:2], strict=True), *map(xp.maximum, bounds[2:], block[2:], strict=True)]
     sides, limits, clear, at_edge = [], [], [], []
     for side in range(4):
         axis, edge = side % 2, size[side % 2] * (side // 2)

@@ -39,7 +39,7 @@ class Picture:
         pixels = _yuv_to_rgb(self.planes, self.colorspace) if self.colorspace else cv2.merge(self.planes)
         return pixels.transpose(2, 0, 1)
 
-    def copy(self) -> "Picture":
+    def copy(self) -> Picture:
         """A picture with planes of its own, each contiguous, to draw on."""
         if isinstance(self.planes, np.ndarray):
             return Picture(cv2.split(self.planes.transpose(1, 2, 0)))
@@ -76,7 +76,7 @@ class Display:
         aspect: the stream's sample aspect ratio.
     """
 
-    def __init__(self, first: "VideoFrame", size: tuple[int, int], aspect: float) -> None:
+    def __init__(self, first: VideoFrame, size: tuple[int, int], aspect: float) -> None:
         from av.video.reformatter import Interpolation, VideoReformatter
 
         self._reformatter = VideoReformatter()
@@ -88,12 +88,12 @@ class Display:
         across, down = (c, b) if self._transposed else (a, d)
         self._flips = [axis for axis, sign in enumerate((down, across)) if sign < 0]
 
-    def __call__(self, frame: "VideoFrame") -> Picture:
+    def __call__(self, frame: VideoFrame) -> Picture:
         if frame.colorspace == _UNSPECIFIED:  # players go by size, where FFmpeg alone would always take BT.601
             frame.colorspace = BT709 if frame.width >= 1280 or frame.height > 576 else _BT601
         usual = frame.format.name == "yuv420p" and frame.width % 2 == frame.height % 2 == 0
         if usual and frame.colorspace in _RED_AND_BLUE_IN_LUMA:
-            planes = [np.frombuffer(p, np.uint8).reshape(p.height, -1)[:, : p.width] for p in frame.planes]  # type: ignore[call-overload]
+            planes = [np.frombuffer(p, np.uint8).reshape(p.height, -1)[:, : p.width] for p in frame.planes]
             full_range = frame.color_range == _FULL_RANGE
             if not (full_range or self._transposed or self._flips) and (frame.width, frame.height) == self._size:
                 return Picture(planes, frame.colorspace)

@@ -70,9 +70,7 @@ def decode_pictures(path: Path, indices: Sequence[int]) -> Iterator[tuple[int, P
             yield wanted, display(frame)
 
 
-def _numbered(
-    container: "InputContainer", stream: "VideoStream", index: VideoIndex
-) -> Iterator[tuple[int, "VideoFrame"]]:
+def _numbered(container: InputContainer, stream: VideoStream, index: VideoIndex) -> Iterator[tuple[int, VideoFrame]]:
     """Decode from where the container stands, and give each frame its index."""
     for count, frame in enumerate(decode_packets(stream, read_packets(container, stream))):
         if index.stamps is None:
@@ -84,8 +82,8 @@ def _numbered(
 
 
 def _seek(
-    container: "InputContainer", stream: "VideoStream", index: VideoIndex, key: int
-) -> Iterator[tuple[int, "VideoFrame"]]:
+    container: InputContainer, stream: VideoStream, index: VideoIndex, key: int
+) -> Iterator[tuple[int, VideoFrame]]:
     """Decode from a key frame or earlier. Where a format has no seek table, a seek can land late: aim further back."""
     assert index.stamps is not None
     aim, back = key, 4

@@ -46,7 +46,7 @@ class VideoIndex:
 
 
 @contextmanager
-def open_video(path: Path) -> Iterator[tuple["InputContainer", "VideoStream"]]:
+def open_video(path: Path) -> Iterator[tuple[InputContainer, VideoStream]]:
     """Yield a file's container and its first video stream."""
     import av
 
@@ -68,7 +68,7 @@ def open_video(path: Path) -> Iterator[tuple["InputContainer", "VideoStream"]]:
         raise UserError(f"{path} cannot be read as a video ({error.strerror}). Replace it or remove it.") from error
 
 
-def _video_streams(container: "InputContainer") -> list["VideoStream"]:
+def _video_streams(container: InputContainer) -> list[VideoStream]:
     import av
 
     return [stream for stream in container.streams.video if not stream.disposition & av.stream.Disposition.attached_pic]
@@ -84,7 +84,7 @@ def stored_shape(path: Path) -> tuple[int, int] | None:
         )
 
 
-def read_packets(container: "InputContainer", *streams: "VideoStream") -> Iterator["Packet"]:
+def read_packets(container: InputContainer, *streams: VideoStream) -> Iterator[Packet]:
     """Yield the packets that hold data, up to the end of the file or of its readable part."""
     import av
 
@@ -92,7 +92,7 @@ def read_packets(container: "InputContainer", *streams: "VideoStream") -> Iterat
         yield from (packet for packet in container.demux(*streams) if packet.size)
 
 
-def decode_packets(stream: "VideoStream", packets: Iterable["Packet"]) -> Iterator["VideoFrame"]:
+def decode_packets(stream: VideoStream, packets: Iterable[Packet]) -> Iterator[VideoFrame]:
     """Decode from the first key frame on, passing over packets that the decoder refuses."""
     import av
 
@@ -153,7 +153,7 @@ def _index(path: Path, _changed: int) -> VideoIndex:
     return VideoIndex(times, stamps if stamped else None, keys, step, missing, others)
 
 
-def _scan(container: "InputContainer", stream: "VideoStream") -> tuple[np.ndarray, bool]:
+def _scan(container: InputContainer, stream: VideoStream) -> tuple[np.ndarray, bool]:
     """Return (pts, dts, duration, key, hidden) for each packet, and whether the demuxer stepped over damage."""
     table, broken, reached = array("q"), False, 0
     packed = "matroska" in container.format.name
@@ -168,7 +168,7 @@ def _scan(container: "InputContainer", stream: "VideoStream") -> tuple[np.ndarra
     return np.array(table, np.int64).reshape(-1, 5), broken
 
 
-def _promised_end(container: "InputContainer", stream: "VideoStream") -> float | None:
+def _promised_end(container: InputContainer, stream: VideoStream) -> float | None:
     """The time at which the header says that the stream ends. Formats without a header promise nothing."""
     kind, unit = container.format.name, float(stream.time_base or 1)
     if kind == "avi":

@@ -71,7 +71,7 @@ class VideoWriter:
             with suppress(OSError) if self._failed else self._naming_the_file():
                 self._container.close()
 
-    def _to_yuv(self, picture: Picture) -> "VideoFrame":
+    def _to_yuv(self, picture: Picture) -> VideoFrame:
         import av
 
         if picture.colorspace == self._colorspace:
@@ -89,7 +89,7 @@ class VideoWriter:
             threads=1,
         )
 
-    def _add_stream(self, picture: "VideoFrame") -> "VideoStream":
+    def _add_stream(self, picture: VideoFrame) -> VideoStream:
         stream = self._container.add_stream("libx264", rate=self._rate, options=_ENCODER)
         codec = stream.codec_context
         codec.width, codec.height, codec.pix_fmt = picture.width, picture.height, "yuv420p"
@@ -100,7 +100,7 @@ class VideoWriter:
         codec.thread_type = "FRAME"
         return stream
 
-    def _encode(self, stream: "VideoStream", picture: "VideoFrame | None") -> None:
+    def _encode(self, stream: VideoStream, picture: VideoFrame | None) -> None:
         with self._naming_the_file():
             for packet in stream.encode(picture):
                 packet.duration = round(_TICKS / self._rate)

@@ -28,7 +28,7 @@ class Draws:
         self.streams = [np.random.default_rng(seed) for seed in seeds]
         self.device = device
 
-    def __getitem__(self, samples: slice) -> "Draws":
+    def __getitem__(self, samples: slice) -> Draws:
         part = copy.copy(self)
         part.streams = self.streams[samples]
         return part

@@ -5,14 +5,12 @@ from collections.abc import Callable, Iterator
 from concurrent.futures import ProcessPoolExecutor
 from contextlib import contextmanager
 from multiprocessing import get_context
-from typing import Any, TypeVar
+from typing import Any
 
 import psutil
 
-T = TypeVar("T")
 
-
-def isolated(work: Callable[..., T], *arguments: Any) -> T:
+def isolated[T](work: Callable[..., T], *arguments: Any) -> T:
     with ProcessPoolExecutor(1, get_context("spawn")) as pool:
         return pool.submit(work, *arguments).result()
 

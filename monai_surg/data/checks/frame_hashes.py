@@ -69,7 +69,7 @@ class FrameHashes:
             "complete": self.complete,
         }
 
-    def after(self, earlier: "FrameHashes") -> "FrameHashes":
+    def after(self, earlier: FrameHashes) -> FrameHashes:
         """Add the training frames of a run that this one started from or was taught by."""
         return FrameHashes(
             {**self.frames, "train": {*self.frames.get("train", ()), *earlier.frames.get("train", ())}},

@@ -76,7 +76,7 @@ def unwrap(boxed: tuple[Any]) -> Any:
     return boxed[0]
 
 
-def _initialized(bundle: str, quick: bool, overlays: Sequence[str], settings: dict[str, Any]) -> "ConfigWorkflow":
+def _initialized(bundle: str, quick: bool, overlays: Sequence[str], settings: dict[str, Any]) -> ConfigWorkflow:
     process.import_monai()
     from monai.bundle import ConfigWorkflow
 

@@ -3,6 +3,7 @@
 import inspect
 import pydoc
 import re
+from annotationlib import Format
 from collections.abc import Iterable, Iterator, Mapping
 from typing import Any
 
@@ -35,7 +36,9 @@ def _sections(node: Any, declared: Any, prefix: str) -> Iterator[tuple[str, list
     elif isinstance(node, dict):
         if "_target_" in node:
             target = pydoc.locate(str(node["_target_"])) if "." in str(node["_target_"]) else None
-            parameters = inspect.signature(target).parameters if callable(target) else {}
+            parameters = (
+                inspect.signature(target, annotation_format=Format.STRING).parameters if callable(target) else {}
+            )
             if parameters and all(p.kind != p.VAR_KEYWORD for p in parameters.values()):
                 yield prefix, [key for key in node if not key.startswith("_")], list(parameters)
         elif isinstance(declared, dict) and declared and not prefix.startswith("methods#"):

@@ -2,7 +2,7 @@
 
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import replace
-from typing import TYPE_CHECKING, TypeVar
+from typing import TYPE_CHECKING
 
 import numpy as np
 
@@ -20,7 +20,6 @@ from monai_surg.threads import in_threads
 if TYPE_CHECKING:
     from monai_surg.inference.predictor import Prediction, Predictor
 
-T = TypeVar("T")
 
 SCORING_THREADS = 4
 # From the middle outwards, so that a tie goes to the threshold nearest 0.5.
@@ -28,7 +27,7 @@ _THRESHOLDS = (0.5, 0.4, 0.6, 0.3, 0.7, 0.25, 0.2, 0.8, 0.15, 0.1, 0.9, 0.05, 0.
 
 
 def evaluate(
-    predictor: "Predictor", records: Sequence[Record], *, together: Together = (), tolerance: float = TOLERANCE
+    predictor: Predictor, records: Sequence[Record], *, together: Together = (), tolerance: float = TOLERANCE
 ) -> Scores:
     """Score a model on those of `records` that are annotated for one of its classes.
 
@@ -42,7 +41,7 @@ def evaluate(
     scorer = Scorer(outputs_of(predictor.spec), records, together, tolerance)
     withheld = []
 
-    def score(record: Record, prediction: "Prediction") -> list[Row]:
+    def score(record: Record, prediction: Prediction) -> list[Row]:
         withheld.append(prediction.withheld)
         return scorer.score(record, prediction.mask())
 
@@ -51,13 +50,13 @@ def evaluate(
     return replace(scores, notes=(note,)) if any(withheld) else scores
 
 
-def best_thresholds(predictor: "Predictor", records: Sequence[Record]) -> dict[str, float]:
+def best_thresholds(predictor: Predictor, records: Sequence[Record]) -> dict[str, float]:
     """Return the thresholds that give the highest pooled "iou" and "iou_band", from one pass of the network."""
     if len(predictor.spec.classes) != 1:
         raise UserError("Only a model of one class has a threshold to tune. Train it on one class.")
     scorer = Scorer(outputs_of(predictor.spec), records)
 
-    def count(record: Record, prediction: "Prediction") -> list[list[Counts]]:
+    def count(record: Record, prediction: Prediction) -> list[list[Counts]]:
         structures, annotated = scorer.truth(record, prediction.mask())
         truth = np.logical_or.reduce(structures[predictor.spec.classes[0]])
         banded = outside_band(annotated, truth, at_height(MARGIN, len(truth)))
@@ -69,8 +68,8 @@ def best_thresholds(predictor: "Predictor", records: Sequence[Record]) -> dict[s
     return {name: _THRESHOLDS[best] for name, best in zip(("iou", "iou_band"), iou.argmax(0), strict=True)}
 
 
-def map_predictions(
-    work: Callable[[Record, "Prediction"], T], predictor: "Predictor", records: Sequence[Record]
+def map_predictions[T](
+    work: Callable[[Record, Prediction], T], predictor: Predictor, records: Sequence[Record]
 ) -> Iterator[T]:
     """Yield `work(record, prediction)` for each record. Reading and `work` overlap with the network."""
     predictions = zip(records, predictor.stream(read_ahead(records)), strict=True)

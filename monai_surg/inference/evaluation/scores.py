@@ -138,7 +138,7 @@ class Scores:
         write_json(folder / "scores.json", {"format_version": FORMAT_VERSION, **content})
 
     @classmethod
-    def load(cls, folder: Path) -> "Scores":
+    def load(cls, folder: Path) -> Scores:
         """Read what `save` wrote."""
         path = Path(folder) / "scores.json"
         saved = read_json(path)

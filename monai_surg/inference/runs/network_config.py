@@ -2,6 +2,7 @@
 
 import inspect
 import pkgutil
+from annotationlib import Format
 from collections.abc import Mapping
 from pathlib import Path
 from typing import Any
@@ -64,7 +65,7 @@ def _build(value: Any, folder: Path) -> Any:
         raise UserError(f"{folder} needs the network '{target}'. Install the package that has it.") from error
     if not (isinstance(kind, type) and issubclass(kind, nn.Module) and kind.__module__.startswith(_NETWORK_MODULES)):
         raise _refusal(folder, target)
-    for name, parameter in inspect.signature(kind).parameters.items():
+    for name, parameter in inspect.signature(kind, annotation_format=Format.STRING).parameters.items():
         if _fetches(name) and parameter.default not in (*_OFF, parameter.empty):  # a default that would download
             arguments.setdefault(name, False if parameter.default is True else None)
     try:

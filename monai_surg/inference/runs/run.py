@@ -33,7 +33,7 @@ class Run:
     spec: ModelSpec
     training: dict[str, Any]
     version: str = ""
-    members: tuple["Run", ...] = ()
+    members: tuple[Run, ...] = ()
 
     @property
     def network_config(self) -> dict[str, Any]:
@@ -49,7 +49,7 @@ class Run:
         """The file that holds the network's state dict."""
         return self.folder / "models" / "model.pt"
 
-    def network(self, *, device: str = "cpu", trust: bool = False) -> "nn.Module":
+    def network(self, *, device: str = "cpu", trust: bool = False) -> nn.Module:
         """Build the network, with its weights, in evaluation mode. `trust` allows a class of the user's own."""
         import torch
 
@@ -91,7 +91,7 @@ class Ensemble(Run):
         """A file whose content changes with the members."""
         return self.folder / (MEMBERS if (self.folder / MEMBERS).exists() else "results.csv")
 
-    def network(self, *, device: str = "cpu", trust: bool = False) -> "nn.Module":
+    def network(self, *, device: str = "cpu", trust: bool = False) -> nn.Module:
         from monai_surg.networks.ensemble import MeanProbability
 
         networks = [member.network(device=device, trust=trust) for member in self.members]

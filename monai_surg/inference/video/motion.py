@@ -29,18 +29,18 @@ class Motion(NamedTuple):
     mismatch: np.ndarray
 
     @classmethod
-    def along(cls, pixels: np.ndarray, keyframe: np.ndarray, flow: np.ndarray) -> "Motion":
+    def along(cls, pixels: np.ndarray, keyframe: np.ndarray, flow: np.ndarray) -> Motion:
         """Compare a frame with a keyframe along a flow."""
         return cls(pixels, flow, cv2.blur(_mismatch(pixels, keyframe, flow), (3, 3)))
 
-    def reversed(self, keyframe: np.ndarray) -> "Motion":
+    def reversed(self, keyframe: np.ndarray) -> Motion:
         """How the (h, w, 3) keyframe relates to this frame."""
         flow = -self.flow
         for _ in range(2):
             flow = -_move(self.flow, flow)
         return Motion.along(keyframe, self.pixels, flow)
 
-    def onward(self, flow: np.ndarray, later: np.ndarray) -> "Motion":
+    def onward(self, flow: np.ndarray, later: np.ndarray) -> Motion:
         """How this frame relates to a `later` keyframe, given the flow to that from its own."""
         return Motion.along(self.pixels, later, _chain(self.flow, flow))
 
@@ -54,7 +54,7 @@ class Motion(NamedTuple):
         """1 where the keyframe shows the same, falling to 0 where it shows something else."""
         return cv2.blur(cv2.LUT(self.mismatch, _MATCH), (3, 3))
 
-    def carry(self, scores: np.ndarray, other: tuple["Motion", np.ndarray, np.ndarray] | None = None) -> np.ndarray:
+    def carry(self, scores: np.ndarray, other: tuple[Motion, np.ndarray, np.ndarray] | None = None) -> np.ndarray:
         """Move the keyframe's (C, h, w) probabilities, the background first, to this frame.
 
         Args:
