@@ -52,7 +52,7 @@ def test_both_papers_methods_learn_on_stock_engines():
     names = {}
     exec("\n".join(blocks), names)
     assert names["liver_dice"] > 0.8
-    assert names["duct_iou"] > 0.3
+    assert names["duct_iou"] > 0.4
 
 
 def test_the_architectures_new_method_is_one_class_and_one_entry(dataset, tmp_path, monkeypatch):
