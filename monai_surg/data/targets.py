@@ -89,6 +89,7 @@ def unpack_target(item: dict[str, Tensor]) -> dict[str, Tensor]:
     item = dict(item)
     winner, mixed, positions = item.pop("winner"), item.pop("mixed"), item.pop("mixed_at")
     classes = torch.arange(len(mixed), dtype=torch.uint8, device=winner.device)
-    label = (winner == classes[:, None, None]).view(torch.uint8).mul_(255)
+    label = winner.new_empty(len(mixed), *winner.shape[1:])
+    torch.eq(winner, classes[:, None, None], out=label).neg_()  # -1 is 255. Bytes are ten times as fast as booleans
     label.flatten(1).index_copy_(1, positions, mixed[:, 0])
     return item | {"label": label}
