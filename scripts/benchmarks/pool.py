@@ -48,20 +48,20 @@ def _rates(video: Path, scratch: Path) -> tuple[float, float]:
 
     from monai_surg.data import CachedFrames, FrameCache, PseudoLabelledFrames
     from monai_surg.engines import prepare_network
-    from monai_surg.engines.machine import tune
+    from monai_surg.engines.machine import tuned_for_training
     from monai_surg.handlers import PseudoLabeller
     from monai_surg.inference import ModelSpec
     from monai_surg.networks import ResNetFCN, choose_device
 
     size, device = (160, 256), choose_device()
-    tune(device)
     network = prepare_network(ResNetFCN(backbone="resnet18", output_stride=16), device=device).eval()
     frames = CachedFrames(read_unlabelled(video)[:256], size=size, cache=FrameCache())
     frames.fill()
     images = torch.from_numpy(np.stack([frames[index]["image"] for index in range(8)])).to(device) / 255
     images = images.contiguous(memory_format=torch.channels_last)
-    with torch.inference_mode():
-        network(images)
-        bare = seconds(lambda: [network(images).sum().item() for _ in range(len(frames) // 8)])
     labeller = PseudoLabeller(network, ModelSpec(("any",), size), PseudoLabelledFrames(frames, folder=scratch / "soft"))
-    return len(frames) / seconds(labeller.write), len(frames) / bare
+    with tuned_for_training(device):
+        with torch.inference_mode():
+            network(images)
+            bare = seconds(lambda: [network(images).sum().item() for _ in range(len(frames) // 8)])
+        return len(frames) / seconds(labeller.write), len(frames) / bare
