@@ -100,8 +100,8 @@ class CachedFrames(Dataset):
             self._keys[record.name] = keys
         return self._keys[record.name]
 
-    def fill(self, deadline: float = math.inf) -> None:
-        """Decode what is missing. Unlabelled frames that `deadline` or the size limit leave no room for are dropped.
+    def fill(self, deadline: float = math.inf, most: float = math.inf) -> None:
+        """Decode what is missing. Unlabelled frames past `deadline`, the size limit or about `most` are dropped.
 
         What is kept is spread evenly over the videos, and over the length of each.
         """
@@ -109,7 +109,7 @@ class CachedFrames(Dataset):
             return
         optional = self.target is None
         room = self.cache.limit * 0.8 / (3 * math.prod(self.size) * distributed.world_size())
-        runs = spread_runs(self.data)[distributed.rank() :: distributed.world_size()]
+        runs = spread_runs(self.data, most if optional else math.inf)[distributed.rank() :: distributed.world_size()]
         kept: dict[str, bool] = {}  # whether each frame that there was time for is admitted
         decoded = in_threads(self.decode_missing, runs, readers_for(self.data))
         with Progress("Caching frames") as progress, closing(decoded):

@@ -36,8 +36,8 @@ class PseudoLabelledFrames:
         self.teacher = ""
         self._indices: list[int] = []
 
-    def fill(self, deadline: float = math.inf) -> None:
-        self.frames.fill(deadline)
+    def fill(self, deadline: float = math.inf, most: float = math.inf) -> None:
+        self.frames.fill(deadline, most)
         if not self.frames.data:
             raise UserError("None of the unlabelled frames shows surgery. Set unlabelled_dir to videos that do.")
 

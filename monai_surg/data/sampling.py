@@ -21,6 +21,7 @@ logger = logging.getLogger(__name__)
 
 _SHARE_OF_A_GPU = 0.25  # of its free memory, for the frames that are held there
 _BYTES_ON_A_CPU = 500e6
+_SMALLEST_POOL = 256  # frames: fewer might all turn out not to be surgery
 
 
 class Frames(Protocol):
@@ -30,7 +31,7 @@ class Frames(Protocol):
 
     def read(self, index: int) -> dict[str, np.ndarray]: ...
 
-    def fill(self, deadline: float = ...) -> None: ...
+    def fill(self, deadline: float = ..., most: float = ...) -> None: ...
 
 
 class Order:
@@ -109,10 +110,13 @@ class StepBatches:
         self._held: dict[tuple[int, int], dict[str, Tensor]] = {}
         self._room: float | None = None
 
-    def fill(self, deadline: float, *, unlabelled: bool = True) -> None:
-        """Cache the labelled frames and, if asked, as many unlabelled ones as `deadline` allows."""
-        for frames, _ in self.sources[: 1 + unlabelled]:
-            frames.fill(deadline)
+    def fill(self, deadline: float, steps: float = math.inf, *, unlabelled: bool = True) -> None:
+        """Cache the labelled frames and, if asked, as many unlabelled ones as `deadline` allows and `steps` can use.
+
+        That is at least one for each step, so that a run that draws them seldom does not draw neighbours.
+        """
+        for frames, per_step in self.sources[: 1 + unlabelled]:
+            frames.fill(deadline, max(steps * max(per_step, 1), _SMALLEST_POOL))
 
     def from_step(self, step: int, device: torch.device, *, unlabelled: bool = True) -> Generator[dict[str, Any]]:
         """Yield the batches from `step` on, with or without their unlabelled frames."""

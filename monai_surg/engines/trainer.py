@@ -121,7 +121,7 @@ class StepTrainer(Trainer):
     def fill_cache(self, deadline: float) -> bool:
         """Cache what the next step needs, and return whether that includes unlabelled frames."""
         unlabelled = self._uses_unlabelled()
-        self.batches.fill(deadline, unlabelled=unlabelled)
+        self.batches.fill(deadline, self.clock.budget.steps, unlabelled=unlabelled)
         return unlabelled
 
     def _uses_unlabelled(self) -> bool:

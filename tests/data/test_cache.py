@@ -4,6 +4,8 @@ from pathlib import Path
 
 import numpy as np
 import pytest
+from hypothesis import given
+from hypothesis import strategies as st
 
 from monai_surg.data import CachedFrames, FrameCache, Heatmap, OneHot, Record, read_catalogue
 from monai_surg.data.hashing import digest
@@ -73,8 +75,17 @@ def test_the_least_recently_used_entries_go_first_and_the_folder_is_private(tmp_
 def test_the_first_runs_cover_every_video_from_start_to_end():
     records = [Record(f"{video}/{n}", video, Path(video), n) for video in "ab" for n in range(256)]
     runs = spread_runs(records)
-    assert [(run[0].patient, run[0].frame) for run in runs[:4]] == [("a", 0), ("b", 0), ("a", 128), ("b", 128)]
+    assert [(run[0].patient, run[0].frame) for run in runs[:4]] == [("a", 128), ("b", 0), ("a", 0), ("b", 128)]
     assert sorted(record.name for run in runs for record in run) == sorted(record.name for record in records)
+
+
+@given(st.integers(20, 30), st.integers(10, 15))
+def test_one_run_from_each_of_many_videos_shows_every_stage_of_the_operation(videos, runs_in_each):
+    length = 32 * runs_in_each
+    records = [Record(f"{video}/{n}", str(video), Path(), n) for video in range(videos) for n in range(length)]
+    runs = spread_runs(records, most=32 * videos)
+    assert len({run[0].patient for run in runs}) == len(runs) == videos
+    assert {5 * run[0].frame // length for run in runs} == {0, 1, 2, 3, 4}
 
 
 def test_a_deadline_drops_unlabelled_frames_but_never_labelled_ones(dataset, tmp_path, capsys):

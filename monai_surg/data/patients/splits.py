@@ -1,5 +1,6 @@
 """Splits by patient, and seeded nested fractions within a patient."""
 
+import math
 from collections import defaultdict
 from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import replace
@@ -15,6 +16,7 @@ from monai_surg.errors import UserError, refuse, some_of, suggest
 
 _PATIENTS_FOR_A_TEST_SET = 10
 _RUN_LENGTH = 32  # sampled frames that share one seek into a video
+_GOLDEN_RATIO = (1 + 5**0.5) / 2  # the fractions of its multiples fill 0 to 1 evenly, however many are taken
 
 
 def by_patient(records: Iterable[Record]) -> dict[str, list[Record]]:
@@ -130,11 +132,17 @@ def evenly(total: int, most: int) -> list[int]:
     return np.linspace(0, total - 1, min(total, most)).round().astype(int).tolist()
 
 
-def spread_runs(records: Iterable[Record]) -> list[list[Record]]:
-    """Cut each patient's records into short runs, ordered so that any first few cover all patients, start to end."""
+def spread_runs(records: Iterable[Record], most: float = math.inf) -> list[list[Record]]:
+    """Cut each patient's records into short runs, ordered so that any first few cover all patients and all stages.
+
+    Each patient starts at another point of the operation, or many videos would give nothing but their first seconds.
+    The runs end once they hold `most` records.
+    """
     ordered = []
-    for frames in by_patient(records).values():
+    for number, frames in enumerate(by_patient(records).values()):
         runs = [frames[start : start + _RUN_LENGTH] for start in range(0, len(frames), _RUN_LENGTH)]
         halving = sorted(range(len(runs)), key=lambda index: f"{index:032b}"[::-1])
-        ordered += [(turn, runs[index]) for turn, index in enumerate(halving)]
-    return [run for _, run in sorted(ordered, key=lambda item: item[0])]
+        first = int(len(runs) * (0.5 + number * _GOLDEN_RATIO))
+        ordered += [(turn, runs[(first + index) % len(runs)]) for turn, index in enumerate(halving)]
+    runs = [run for _, run in sorted(ordered, key=lambda item: item[0])]
+    return runs[: np.searchsorted(np.cumsum([len(run) for run in runs]), most) + 1]

@@ -5,13 +5,14 @@ import pytest
 import torch
 from mlflow import MlflowClient
 
-from monai_surg.data.synthetic import write_dataset
+from monai_surg.data.synthetic import draw_scene, write_dataset
 from monai_surg.engines import check_settings, train
 from monai_surg.errors import UserError
 from monai_surg.handlers import KeepLowestLoss
 from monai_surg.handlers.mlflow_store import tracking_store
 from monai_surg.inference import load_predictor
 from monai_surg.media.images import write_image
+from monai_surg.media.video_writer import write_video
 from monai_surg.networks import EncoderDecoder
 from tests.engines.tiny import TINY, CountsFrames, assert_same_weights, tiny, weights
 
@@ -174,6 +175,16 @@ def test_unlabelled_frames_are_cached_only_if_used_and_the_run_says_how_many(dat
     images = [path for path in tmp_path.glob("monai-surg/frames/*/*/*") if path.read_bytes()[0] == 3]
     assert (len(images), run.training["unlabelled_frames_used"]) == (24 if used else 16, used)
     assert f"16 labelled frames and {used} of 8 unlabelled ones" in capsys.readouterr().err
+
+
+def test_a_budget_in_steps_caches_only_the_part_of_a_long_video_that_it_can_use(dataset, tmp_path, capsys):
+    scenes = [draw_scene(77, time, (72, 128))[0] for time in range(10)]
+    write_video(tmp_path / "long.mp4", scenes * 64, rate=1)
+    pool = {"unlabelled_dir": tmp_path / "long.mp4", "passes": 0, "cache_dir": tmp_path}
+    run = train(**tiny("surgical_anatomy", dataset, tmp_path / "run", **pool))
+    images = [path for path in tmp_path.glob("monai-surg/frames/*/*/*") if path.read_bytes()[0] == 3]
+    assert 16 + 256 <= len(images) < 16 + 256 + 32 and run.training["unlabelled_frames_used"] == 3
+    assert "of 648 unlabelled frames, evenly" in capsys.readouterr().err
 
 
 def test_the_users_own_mlflow_handler_is_kept(dataset, tmp_path):
