@@ -13,6 +13,7 @@ def imports_from_the_package():
 
 
 def test_the_scripts_import_only_what_the_package_has():
-    assert (imports := imports_from_the_package())
+    imports = imports_from_the_package()
+    assert imports
     for module, name in imports:
         pkgutil.resolve_name(f"{module}.{name}")
