@@ -69,14 +69,14 @@ class PseudoLabeller:
         self.dataset.fill()
         pool = self.dataset.frames.data
         runs = spread_runs(pool)[distributed.rank() :: distributed.world_size()]
+        if resumed and math.isfinite(self.seconds):
+            runs = [run for run in runs if any(map(self._has_label, run))] or runs
         names: list[str] = []
         with self.tracker.stage("pseudo_labels") if self.tracker else nullcontext(), Progress("Pseudo-labels") as bar:
             for done, run in enumerate(runs, 1):
-                missing = [record for record in run if self.dataset.store.get(self.dataset.key(record)) is None]
-                untouched = resumed and math.isfinite(self.seconds) and len(missing) == len(run)
-                if names and (untouched or time.monotonic() - started > self.seconds):
+                if names and time.monotonic() - started > self.seconds:
                     break
-                self._label(missing)
+                self._label([record for record in run if not self._has_label(record)])
                 names += [record.name for record in run]
                 bar.update(done / len(runs))
             self.dataset.use({name for part in distributed.all_gather(names) for name in part})
@@ -84,6 +84,9 @@ class PseudoLabeller:
                 self.tracker.log({"frames": len(self.dataset.data), "seconds": time.monotonic() - started})
         if len(self.dataset.data) < len(pool):
             logger.warning(f"The budget left time to pseudo-label {len(self.dataset.data)} of {len(pool)} frames.")
+
+    def _has_label(self, record: Record) -> bool:
+        return self.dataset.store.get(self.dataset.key(record)) is not None
 
     def _label(self, records: Sequence[Record]) -> None:
         inputs = CachedFrames(records, size=self.predictor.spec.size, cache=self.dataset.frames.cache)

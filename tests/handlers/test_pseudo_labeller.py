@@ -51,6 +51,16 @@ def test_a_resumed_run_spends_no_time_on_frames_that_it_had_left(pool):
     assert pool.data == before
 
 
+def test_a_resumed_run_keeps_its_labels_when_the_pool_has_grown(pool):
+    teacher, whole = torch.nn.Conv2d(3, 2, 1), pool.frames.data
+    pool.frames.fill()
+    pool.frames.data = cached_in_time = [record for record in whole if record.patient == whole[-1].patient]
+    label_with(teacher, pool)
+    pool.frames.data = whole
+    PseudoLabeller(teacher, ModelSpec(("any",), SIZE), pool, seconds=600).write(resumed=True)
+    assert pool.data == cached_in_time != whole
+
+
 def test_an_empty_pool_is_refused(tmp_path):
     with pytest.raises(UserError, match="needs unlabelled frames"):
         PseudoLabelledFrames(CachedFrames([], size=SIZE, cache=FrameCache()), folder=tmp_path)
