@@ -82,7 +82,7 @@ class User:
         self.ready()
 
     def ready(self):
-        expect(self.page.locator("#skip")).to_be_enabled()
+        expect(self.page.locator("#skip:visible")).to_be_enabled()  # it starts enabled, on a hidden screen
         self.field = self.page.evaluate("id => fetch(`api/frames/${id}`).then(answer => answer.json())", self.frame)[
             "field"
         ]
