@@ -108,6 +108,7 @@ class Job:
                 "steps": run.training["steps"],
                 "masks": trained_with["data.labelled_frames"],
                 "unlabelled_frames": trained_with["data.unlabelled_frames"],
+                "unlabelled_frames_used": run.training.get("unlabelled_frames_used"),
                 "training_patients": len({item["patient"] for item in read_run_datalist(run)["training"]}),
             }
             write_json(arm_file, {"format_version": 1, **amounts, **tuned})

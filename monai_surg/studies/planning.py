@@ -25,6 +25,7 @@ from monai_surg.studies.statistics import fewest_patients, paired_differences
 
 _SHAPES: tuple[Callable[[np.ndarray], np.ndarray], ...] = (lambda n: -(n**-0.5), np.log, lambda n: -1 / n)
 _NEGLIGIBLE = 0.005
+_POOL_REACHED = 0.5  # not 1, because frames that are dark or not surgery are left out of any pool
 _GAINS = {
     "next": "What could be added to the data.",
     "hours of labelling": "What that would cost.",
@@ -33,7 +34,7 @@ _GAINS = {
     "conclusion": "What that interval allows one to say.",
 }
 _CHECK = {
-    "unlabelled": "The share of the unlabelled pool that was used.",
+    "unlabelled": "The share of the unlabelled frames that was in the pool.",
     "masks": "The number of masks predicted for, and the smaller numbers that the curve was fitted to.",
     "predicted Dice": "What that curve gives.",
     "measured": "The mean Dice that training gave.",
@@ -101,6 +102,9 @@ class Plan:
             amounts, scores = _curve(results, arms, amount)
             if len(set(amounts)) < 2 or arms[-1].name in results.failed or not scores.size:
                 advice.append(Advice(option, hours, _UNKNOWN, "not measured: needs two amounts"))
+            elif amount == "frames" and (used := corner["unlabelled_frames_used"]) < _POOL_REACHED * more:
+                reason = f"not measured: training reached only {used:.0f} of the {more:.0f} frames, so train for longer"
+                advice.append(Advice(option, hours, _UNKNOWN, reason))
             else:
                 added = gain(amounts, scores, more)
                 conclusion = _conclude(added, scores.shape[1])

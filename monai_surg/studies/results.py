@@ -17,7 +17,7 @@ from monai_surg.inference.runs.run import ensemble_of, open_run
 from monai_surg.studies.arms import Arm
 from monai_surg.studies.job import Job
 
-_AMOUNTS = ["steps", "masks", "unlabelled_frames", "training_patients", "threshold"]
+_AMOUNTS = ["steps", "masks", "unlabelled_frames", "unlabelled_frames_used", "training_patients", "threshold"]
 _POOLED = [metric + suffix for metric in POOLED for suffix in ("", "_sd", "_low", "_high")]
 
 

@@ -204,6 +204,13 @@ def test_a_plan_holds_the_pool_fixed(dataset, tmp_path):
     assert "16 from 4, 8" in (tmp_path / "report.html").read_text() and not unexplained_columns(tmp_path)
 
 
+@pytest.mark.parametrize(("steps", "finding"), [(2, "reached only 4 of the 24 frames"), (8, "the data cannot tell")])
+def test_a_plan_extends_only_a_pool_that_training_reached(dataset, tmp_path, steps, finding):
+    grid = ["--labelled", "1", "--unlabelled-fractions", "0.5,1", "--patient-fractions", "1", "--steps", steps]
+    result = run("study", "plan", dataset, *TINY, *grid, "--out", tmp_path, "--json")
+    assert finding in json.loads(result.stdout)["advice"][1]["conclusion"]
+
+
 def test_folds_refuse_to_start_from_a_run_that_saw_their_patients(dataset, trained_run, tmp_path):
     result = run("study", "folds", dataset, *TINY, "--init", trained_run.folder, "--out", tmp_path)
     assert "trained on 4 of the patients" in str(result.exception)
