@@ -162,6 +162,7 @@ def test_an_upright_tablet_fits_a_finger_and_asks_who_is_rating(browser, folder)
     assert not page.locator("kbd:visible").count() and "overlay of the liver" in page.inner_text("#question")
     rater.overlay(NAMES[0]).tap()
     page.tap("#tie")
+    page.wait_for_selector("#status:has-text('1 ranked')")  # a tap's click comes a moment after the finger lifts
 
     page.reload()
     assert not page.is_visible("main") and page.input_value("#name") == ""
@@ -169,6 +170,7 @@ def test_an_upright_tablet_fits_a_finger_and_asks_who_is_rating(browser, folder)
     assert "0 ranked" in page.inner_text("#status")
     page.clock.fast_forward("11:00")
     page.tap("text=I am Ann (1 of 4 ranked)")
+    page.wait_for_selector("#status:has-text('1 ranked')")
     assert rater.overlay(NAMES[0]).locator(".place").inner_text() == "✓ Best" and not rater.faults
 
 

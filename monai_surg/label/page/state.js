@@ -14,9 +14,14 @@ export let state;
 /** @type {((before: State | undefined) => void)[]} */
 export const watchers = [];
 
+let [asked, answered] = [0, 0];
+
 export async function refresh() {
+  const turn = ++asked;
+  const answer = await request("GET", "state");
+  if (turn < answered) return; // a later request overtook it
   const before = state;
-  state = await request("GET", "state");
+  [state, answered] = [answer, turn];
   notify("server", "");
   if (JSON.stringify(before) === JSON.stringify(state)) return;
   const { training, clicks } = state;

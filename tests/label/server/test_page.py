@@ -96,9 +96,9 @@ class User:
 
     def press(self, name, role="button"):
         target = self.page.get_by_role(role, name=name).first
-        tool = target.get_attribute("data-tool")
+        toggle = target.get_attribute("aria-pressed")
         target.tap() if self.touch else target.click()
-        if tool:  # a tap's click comes a moment after the finger lifts
+        if toggle:  # a tap's click comes a moment after the finger lifts
             expect(target).to_have_attribute("aria-pressed", "true")
 
     def on_screen(self, x, y):
@@ -249,6 +249,22 @@ def test_nothing_drawn_is_lost_with_the_tab_or_the_server(studies, visit):
         )
 
 
+def test_a_late_answer_does_not_bring_back_an_older_state(studies, visit):
+    with serving(studies) as server:
+        labels = visit(server.url).page.evaluate("""async () => {
+            const module = await import("./page/state.js");
+            const answers = [];
+            window.fetch = () => new Promise((resolve) => answers.push(resolve));
+            const [older, newer] = [module.refresh(), module.refresh()];
+            answers[1](Response.json({ ...module.state, labels: 2 }));
+            await newer;
+            answers[0](Response.json({ ...module.state, labels: 1 }));
+            await older;
+            return module.state.labels;
+        }""")
+    assert labels == 2
+
+
 def test_two_tabs_cannot_silently_overwrite_each_other(studies, visit):
     with serving(studies) as server:
         first = visit(server.url)
@@ -286,8 +302,8 @@ def test_a_new_class_brings_earlier_frames_back_and_its_name_stays_text(studies,
         user.press("Model", "link")
         expect(user.page.locator("#charts")).to_contain_text(MARKUP)
         user.press("Frames", "link")
-        with user.page.expect_response("**/patients/*"):
-            user.press("Test patient", "checkbox")
+        user.press("Test patient", "checkbox")
+        expect(user.page.locator("#patients")).to_contain_text("kept for the test")
         assert server.loop.is_test("case0__1")
         user.press(removed)
         expect(user.page.locator("#frame-name")).to_have_text(removed.replace("__", " · "))
