@@ -11,6 +11,7 @@ import torch
 from monai_surg.data.hashing import digest, file_digest
 from monai_surg.errors import UserError
 from monai_surg.networks.device import choose_device
+from monai_surg.networks.hub import bounded_timeouts
 
 SMALL_MODEL, LARGE_MODEL = "facebook/sam2.1-hiera-tiny", "facebook/sam2.1-hiera-large"
 _FILES = ["config.json", "*.safetensors"]
@@ -127,7 +128,8 @@ def _find(name: str) -> Path:
     cause: object = "it holds no weights"
     for offline in (True, False):
         try:
-            folder = Path(snapshot_download(name, allow_patterns=_FILES, local_files_only=offline))
+            with bounded_timeouts():
+                folder = Path(snapshot_download(name, allow_patterns=_FILES, local_files_only=offline))
             if any(folder.glob("*.safetensors")):
                 return folder
         except Exception as error:  # the hub's and its HTTP client's errors share no base class

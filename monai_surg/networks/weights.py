@@ -11,6 +11,7 @@ from torch import Tensor, nn
 
 from monai_surg.errors import UserError
 from monai_surg.networks.foundation import FOUNDATION_MODELS, in_timm_layout
+from monai_surg.networks.hub import bounded_timeouts
 
 
 def read_weights(source: str | Path) -> dict[str, Tensor]:
@@ -25,7 +26,8 @@ def read_weights(source: str | Path) -> dict[str, Tensor]:
             repository, file = str(source), "model.safetensors"
         try:
             cached = try_to_load_from_cache(repository, file)
-            path = Path(cached if isinstance(cached, str) else hf_hub_download(repository, file))
+            with bounded_timeouts():
+                path = Path(cached if isinstance(cached, str) else hf_hub_download(repository, file))
         except Exception as error:  # the hub's client has no common base for refusals and network faults
             raise UserError(
                 f"The weights '{source}' could not be downloaded ({type(error).__name__}). Set weights to a file "
