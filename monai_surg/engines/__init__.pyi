@@ -1,4 +1,5 @@
 from .budget import Budget as Budget
+from .logit_adjustment import LogitAdjustment as LogitAdjustment
 from .methods.distillation import TeacherRun as TeacherRun
 from .methods.mean_teacher import MeanTeacher as MeanTeacher
 from .methods.self_training import SelfTrainingSchedule as SelfTrainingSchedule

@@ -18,6 +18,7 @@ from monai_surg.data.selection import Selection
 from monai_surg.engines.budget import Budget, StageClock
 from monai_surg.engines.checkpoints import Checkpoints
 from monai_surg.engines.final_model import quote_cross_validation
+from monai_surg.engines.logit_adjustment import LogitAdjustment
 from monai_surg.engines.machine import faster_precision, tuned_for_training
 from monai_surg.engines.output import OutputFolder
 from monai_surg.engines.record import data_parameters, mean_dice, training_record
@@ -55,6 +56,7 @@ def run_training(
     precision: str = "auto",
     window: Sequence[int] | None = None,
     selected_on_validation: bool = False,
+    adjustment: LogitAdjustment | None = None,
 ) -> None:
     """Run `stages` in turn, dividing the budget by their shares, and write the last one's network as a bundle.
 
@@ -73,6 +75,7 @@ def run_training(
         precision: float32, bfloat16, float16, or auto for the faster.
         window: the (H, W) that a step learns from, if that is not the frames' whole size.
         selected_on_validation: whether a handler picks the checkpoint on the validation patients.
+        adjustment: is applied to the model before it is scored, unless its checkpoint was picked.
     """
     last = stages[-1]
     device = last.state.device
@@ -111,10 +114,11 @@ def run_training(
             save_datalist(data.catalogue(), output.private / "datalist.json")
             dataset.cache.trim()
         _train(stages, budget, validator.precision, tracker, checkpoints)
+        steps = sum(stage.state.iteration for stage in stages)
+        offsets = adjustment.apply(scored[ship], steps) if adjustment and not selected_on_validation else []
         validator.learn(scored[ship], dataset)
         scores = validator.score(scored, validator.records)
         result = scores.get(ship)
-        steps = sum(stage.state.iteration for stage in stages)
         used = set().union(*distributed.all_gather(set().union(*(s.batches.unlabelled_used for s in stages))))
         if distributed.is_rank_zero():
             dataset.cache.trim()
@@ -128,6 +132,7 @@ def run_training(
                 selected_on_validation=selected_on_validation,
             )
             record |= {"bundle": config.bundle, "settings": settings, "mlflow_run_id": tracker.run_id(budget)}
+            record["logit_offsets"] = offsets
             record["summary"] |= quoted
             if result:
                 log_scores(tracker, scores, ship, steps)

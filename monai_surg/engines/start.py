@@ -11,6 +11,7 @@ from torch import nn
 from monai_surg.data.catalogue import class_key
 from monai_surg.data.checks.frame_hashes import FrameHashes
 from monai_surg.data.selection import Selection
+from monai_surg.engines.logit_adjustment import output_layer
 from monai_surg.errors import UserError, some_of
 from monai_surg.inference.evaluation.cohort import blind_spot, frame_hashes_of, roles_in
 from monai_surg.inference.runs.unfinished import open_for_init
@@ -87,7 +88,9 @@ def inherited_patients(folders: Sequence[Path | None], data: Selection) -> Inher
 def _continue_from(network: nn.Module, folder: Path, classes: Sequence[str]) -> None:
     run = open_for_init(folder)
     earlier, state = run.state_dict(), network.state_dict()
-    output = [name for name, layer in network.named_modules() if isinstance(layer, nn.Conv2d)][-1]
+    output = output_layer(network)
+    if any(offsets := run.training.get("logit_offsets", ())) and f"{output}.bias" in earlier:  # or they would pile up
+        earlier[f"{output}.bias"] = earlier[f"{output}.bias"] - torch.tensor(offsets)
     rows = {class_key(name): row for row, name in enumerate(run.spec.classes, 1)}
     kept = {0: 0} | {row: rows[class_key(name)] for row, name in enumerate(classes, 1) if class_key(name) in rows}
     for key in (f"{output}.weight", f"{output}.bias"):

@@ -21,6 +21,7 @@ _REFERENCES = {
     "fixmatch": "Sohn K et al. FixMatch: Simplifying semi-supervised learning with consistency and confidence. "
     "arXiv:2001.07685.",
     "distillation": "Hinton G et al. Distilling the knowledge in a neural network. arXiv:1503.02531.",
+    "logit adjustment": "Menon AK et al. Long-tail learning via logit adjustment. arXiv:2007.07314.",
     "fu": "Fu Y et al. More unlabelled data or label more data? A study on semi-supervised laparoscopic image "
     "segmentation. 2019.",
     "owen": "Owen D et al. Detection of critical structures in laparoscopic cholecystectomy using label relaxation "
@@ -164,6 +165,9 @@ class Methods:
             sentences.append(f"The training method was {method}, with a pool of {pool}.")
         if "teacher" in (settings.get("run.0.ship"), settings.get(f"methods.{method}.ship")):
             sentences.append("The final weights are an exponential moving average of those in training.")
+        if any(run.training.get("logit_offsets", ())):
+            cited = self._cite("logit adjustment")
+            sentences.append(f"The logits of rare classes were then raised, by their share of the masks {cited}.")
         if run.spec.fill_holes:
             sentences.append("Holes in each predicted mask were filled.")
         return sentences

@@ -167,4 +167,9 @@ run:
     window: "$@recipe.window_size"
     precision: "@precision"
     selected_on_validation: "@select_checkpoint"
+    adjustment:
+      _target_: monai_surg.engines.LogitAdjustment
+      shares: "$@recipe.class_shares"
+      steps_per_pass: "$@recipe.steps_per_pass"
+      strength: "$@recipe.logit_adjustment"
 training: "@run"

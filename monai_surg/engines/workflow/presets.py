@@ -57,6 +57,7 @@ PRESETS: dict[str, dict[str, Any]] = {
     },
     # Windows already favour small classes. With neither, an artery is never learnt; with both, it is drawn too wide.
     "rarity": {"windows": 0.1, "": 0.35},
+    "logit_adjustment": {"pretrained, thin, windows, not real_time": 0.7, "": 0},
     # Only its colour and what lies around it tell an artery from a duct, so harsh views cost a thin class dearly.
     "light": {"thin": 1.0, "": 1.5},
     "cutmix": {"thin": 0.0, "": 0.5},

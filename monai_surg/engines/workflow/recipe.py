@@ -82,7 +82,8 @@ class Recipe:
         self.batch_size: Any = self._given.get("batch_size") or self.batch_size * distributed.world_size()
         self._derive_sizes(data, earlier)
         self._derive_class_weights(areas)
-        self.first_unlabelled_step = round(self.passes * len(data.labelled) / self.batch_size / self.window**2)
+        self.steps_per_pass = len(data.labelled) / self.batch_size / self.window**2
+        self.first_unlabelled_step = round(self.passes * self.steps_per_pass)
         if not (max_steps or max_minutes):
             logger.info(f"With no budget given, this run will take {self.max_minutes} minutes. Set max_minutes.")
         if max_steps and max_steps < _FEWEST_STEPS:
@@ -129,6 +130,7 @@ class Recipe:
     def _derive_class_weights(self, areas: np.ndarray) -> None:
         shares = areas.mean(0)
         shares = np.array([max(1 - shares.sum(), shares.min()), *shares])
+        self.class_shares = shares.round(5).tolist()
         self.class_weights = (shares**-self.rarity).round(3).tolist()
         favour = self.rarity + _THIN_WINDOW_RARITY * (self._thin and self.window < 1)
         self.learnt_weights = (shares**-favour).round(3).tolist()

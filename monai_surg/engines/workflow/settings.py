@@ -152,6 +152,8 @@ class RecipeSettings(_Declarations):
     """Each block of a transformer learns at this times the rate of the next."""
     rarity: Share | None = None
     """A class's pixels weigh its share of the frame to the minus this power."""
+    logit_adjustment: NonNegative | None = None
+    """How far the logits of rare classes are raised at the end, once the labelled frames have been seen many times."""
     light: NonNegative | None = None
     """The strength of the random changes of light and colour."""
     cutmix: Share | None = None
