@@ -17,7 +17,7 @@ class LogitAdjustment:
 
     A network that knows its masks by heart marks a rare class in a new patient only where it is certain, and misses
     most of it. Its margins grow with the logarithm of the time spent, and so does t: `strength` ln(passes / 15), from
-    0 at 15 passes over the labelled frames to twice `strength` at 111. No validation patient has a say.
+    0 at 15 passes over the labelled frames to twice `strength` at 111. It reads no validation frame.
 
     Args:
         shares: each output's mean share of the labelled frames, background first. Under 0.001 counts as that.
